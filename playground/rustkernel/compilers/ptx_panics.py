@@ -1,0 +1,53 @@
+"""Makes every panic in PTX write a record and end its thread. `trap` would cost the process its CUDA context."""
+
+import re
+
+from rustkernel.artifact import Site
+from rustkernel.errors import Place
+
+RECORD = "__rustkernel_panic"
+MOST_ITEMS = 40
+HEADER_BYTES, ITEM_BYTES = 64, 32
+RECORD_BYTES = HEADER_BYTES + MOST_ITEMS * ITEM_BYTES
+
+# The record: u32 site + 1, u32 items, 8 spare bytes; thread and block as 4 u32 each; two u64 values; then the items,
+# each two u64 values and a u32 site. The first thread to panic claims it. The others just leave.
+_BEGIN = """\
+	{ .reg .pred %late; .reg .b32 %w<3>; .reg .b64 %v<2>; // panic
+	atom.global.cas.b32 %w0, [RECORD], 0, CLAIM; setp.ne.b32 %late, %w0, 0; @%late exit;
+	mov.u32 %w0, %tid.x; mov.u32 %w1, %tid.y; mov.u32 %w2, %tid.z; st.global.v4.b32 [RECORD+16], {%w0, %w1, %w2, %w2};
+	mov.u32 %w0, %ctaid.x; mov.u32 %w1, %ctaid.y; mov.u32 %w2, %ctaid.z; st.global.v4.b32 [RECORD+32], {%w0, %w1, %w2, %w2};
+	mov.b64 %v0, FIRST; mov.b64 %v1, SECOND; st.global.v2.b64 [RECORD+48], {%v0, %v1}; }"""
+_ITEM = f"""\
+	{{ .reg .b32 %n; .reg .b64 %at, %v<2>; // part of the panic's message
+	atom.global.add.u32 %n, [RECORD+4], 1; min.u32 %n, %n, {MOST_ITEMS - 1}; mov.u64 %at, RECORD; mad.wide.u32 %at, %n, {ITEM_BYTES}, %at;
+	mov.b64 %v0, FIRST; mov.b64 %v1, SECOND; st.global.v2.b64 [%at+{HEADER_BYTES}], {{%v0, %v1}}; st.global.u32 [%at+{HEADER_BYTES + 16}], SITE; }}"""
+_MARKER = re.compile(r"\s*panic\.(begin|item) (\S+), (\S+), ?(.*)")
+_LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)")
+
+
+def expand(ptx: str) -> tuple[str, tuple[Site, ...]]:
+    """Takes PTX that `ptx_lines` has been over. Gives the new PTX, and the sites that its records name."""
+    sites: dict[Site, int] = {}
+    out, place = [], None
+
+    def code(template: str, site: Site, first: str = "0", second: str = "0") -> str:
+        number = sites.setdefault(site, len(sites))
+        values = {"RECORD": RECORD, "SITE": number, "CLAIM": number + 1, "FIRST": first, "SECOND": second}
+        return re.sub(r"[A-Z]{4,}", lambda found: str(values[found[0]]), template)
+
+    for line in ptx.split("\n"):
+        if loc := _LOC.fullmatch(line):
+            place = Place(int(loc[1]) - 1, int(loc[2]), int(loc[3])) if int(loc[2]) else None
+        if marker := _MARKER.fullmatch(line):
+            kind, first, second, text = marker.groups()
+            site = Site(text.replace("\\n", "\n"), place if kind == "begin" else None)
+            out.append(code(_BEGIN if kind == "begin" else _ITEM, site, first, second))
+        elif line.strip() in ("trap;", "exit;", "trap; exit;") and out[-1] == "\texit;":
+            continue
+        elif line.strip() in ("trap;", "trap; exit;"):
+            out += [code(_BEGIN, Site("the kernel trapped", place)), "\texit;"]
+        else:
+            out.append(line)
+    declaration = f"\n.visible .global .align 16 .b8 {RECORD}[{RECORD_BYTES}];" if sites else ""
+    return re.sub(r"^\.address_size \d+", lambda line: line[0] + declaration, "\n".join(out), flags=re.M), tuple(sites)

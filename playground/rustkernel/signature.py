@@ -1,0 +1,102 @@
+"""What a kernel takes and how it may be launched, as plain data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rustkernel.errors import Triple
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a Rust type lies in memory: a primitive, an array of `count` of `element`, or a struct of `fields`."""
+
+    name: str
+    size: int
+    align: int
+    element: "Layout | None" = None
+    count: int = 0
+    fields: "tuple[Field, ...] | None" = None
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    offset: int
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Space:
+    """The index space of a DisjointSlice: which of its elements each thread owns."""
+
+    rank: int = 1
+    width: int | None = None
+    """The row width that the type fixes. In a 2-D space with none, it comes from the array."""
+    tile: tuple[int, int] = (1, 1)
+    """The rows and columns that one owner holds."""
+    by_warp: bool = False
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    rust: str
+    """The type as the source spells it."""
+    kind: Literal["value", "slice", "reference", "pointer", "opaque"]
+    layout: Layout | None = None
+    """Of the value, or of one element. None only for an opaque parameter, which Python cannot pass."""
+    mutable: bool = False
+    space: Space | None = None
+    problem: str = ""
+    """Why an opaque parameter is opaque."""
+
+    @property
+    def takes_width(self) -> bool:
+        """Whether the launch passes the array's row width too."""
+        return self.space is not None and self.space.rank == 2 and self.space.width is None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The bytes in each of the PTX parameters that this one becomes."""
+        if self.kind == "value":
+            return (self.layout.size,) if self.layout and self.layout.size else ()
+        if self.kind == "slice":
+            return (8, 8, 4) if self.takes_width else (8, 8)
+        return (8,)
+
+
+@dataclass(frozen=True)
+class Contract:
+    """The launches that a kernel declares itself fit for."""
+
+    block: Triple | None = None
+    max_threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    symbol: str
+    """The name of the PTX entry."""
+    parameters: tuple[Parameter, ...]
+    traits: tuple[str, ...] = ()
+    """What the body does that bears on its launch: index_1d, index_2d, raw_indices, shared."""
+    contract: Contract = Contract()
+
+    def __str__(self) -> str:
+        return f"fn {self.name}({', '.join(f'{p.name}: {p.rust}' for p in self.parameters)})"
+
+    __repr__ = __str__
+
+
+PRIMITIVES = {
+    name: Layout(name, size, size)
+    for size, names in {
+        1: "u8 i8 bool",
+        2: "u16 i16 f16",
+        4: "u32 i32 f32 char",
+        8: "u64 i64 usize isize f64",
+        16: "u128 i128",
+    }.items()
+    for name in names.split()
+}

@@ -1,0 +1,1 @@
+"""Runs a compiler's output in NumPy, with every memory access checked."""

@@ -1,0 +1,79 @@
+"""`cvt`, between any two numeric types, and `cvta`."""
+
+import numpy as np
+
+from rustkernel.ptx import bits
+from rustkernel.simulator.memory import Array
+from rustkernel.simulator.ptx import floats, rounding
+from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float, unsigned
+
+TABLE: Table = {}
+
+_TO_INTEGER = ("rni", "rzi", "rmi", "rpi")
+
+
+@builds(TABLE, "cvta")
+def _convert_address(form: Form) -> Operation:
+    form.take("to")
+    form.need("global", "shared", "shared::cta", "local", "const", "param")
+    return Operation(form.type, [form.type], lambda address: address)
+
+
+@builds(TABLE, "cvt")
+def _convert(form: Form) -> Operation:
+    types = ["tf32", *form.types] if form.take("tf32") else form.types
+    form.require(len(types) == 2)
+    target, source = types
+    if is_float(target) or target == "tf32":
+        return _to_float(form, target, source)
+    return _float_to_integer(form, target, source) if is_float(source) else _between_integers(form, target, source)
+
+
+def _between_integers(form: Form, target: str, source: str) -> Operation:
+    wanted = dtype(target)
+    if not form.take("sat"):
+        return Operation(target, [source], lambda a: a.astype(wanted))
+    to, given = np.iinfo(wanted), np.iinfo(dtype(source))
+    return Operation(target, [source], lambda a: a.clip(max(to.min, given.min), min(to.max, given.max)).astype(wanted))
+
+
+def _float_to_integer(form: Form, target: str, source: str) -> Operation:
+    to_integer, flushes = rounding.TO_INTEGER[form.need(*_TO_INTEGER)[:2]], form.take("ftz")
+    form.take("sat")  # They all saturate.
+    wanted = dtype(target)
+    limits = np.iinfo(wanted)
+    for_nan = np.array(1 << bits(target) - 1 if "64" in target + source else 0, np.uint64).astype(wanted)
+
+    def convert(a: Array) -> Array:
+        whole = to_integer(rounding.widen(floats.flush(a) if flushes else a, source))
+        inside = np.where(whole >= limits.max, wanted.type(limits.max), np.maximum(whole, limits.min).astype(wanted))
+        return np.where(np.isnan(whole), for_nan, inside)
+
+    return Operation(target, [source], convert)
+
+
+def _to_float(form: Form, target: str, source: str) -> Operation:
+    kind, mode, integral = floats.scalar(target), form.take(*floats.MODES, "rna") or "rn", form.take(*_TO_INTEGER)
+    flushes, limit, stays_finite = form.take("ftz"), form.take("sat", "relu"), form.take("satfinite")
+    form.require(not source.endswith("x2") and target != "f32x2")
+
+    def convert(a: Array) -> Array:
+        if is_float(source):
+            wide = rounding.widen(floats.flush(a) if flushes and source == "f32" else a, source)
+            wide = rounding.TO_INTEGER[integral[:2]](wide) if integral else wide
+        elif bits(source) < 64:
+            wide = a.astype(np.float64)
+        else:
+            halves = (a >> 32).astype(np.float64) * 2.0**32, (a & 0xFFFFFFFF).astype(np.float64)
+            wide = rounding.direct(*rounding.two_sum(*halves), mode) if kind == "f64" else rounding.odd_sum(*halves)
+        if stays_finite:
+            wide = wide.clip(-rounding.largest(kind), rounding.largest(kind))
+        result = rounding.narrow(wide, kind, mode)
+        result = floats.flush(result) if flushes and kind == "f32" else result
+        return floats.clamp(result, kind, limit) if limit else result
+
+    if kind == target:
+        return Operation("f32" if target == "tf32" else target, [source], convert)
+    return Operation(
+        target, [source] * 2, lambda high, low: unsigned(convert(high)).astype(np.uint32) << 16 | unsigned(convert(low))
+    )

@@ -1,0 +1,100 @@
+"""From an instruction to a function that carries it out for a group of threads."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from rustkernel import ptx
+from rustkernel.errors import Unsupported
+from rustkernel.ptx import Instruction
+from rustkernel.simulator.ptx import accesses, choices, conversions, floats, integers, operands, warps
+from rustkernel.simulator.ptx.flow import CARRY, Code
+from rustkernel.simulator.ptx.forms import Form, Operation, dtype, unsigned
+from rustkernel.simulator.ptx.lanes import Group
+from rustkernel.simulator.ptx.operands import Action
+
+_T = TypeVar("_T")
+
+
+def action(instruction: Instruction, code: Code) -> Action:
+    op = instruction.op
+    carries = op in ("addc", "subc", "madc") or "cc" in instruction.modifiers
+    return _decode(_with_carry if carries else _ACTIONS.get(op, _compute), instruction, code)
+
+
+def meeting(instruction: Instruction, code: Code) -> warps.Meeting:
+    return _decode(warps.TABLE[instruction.op], instruction, code)
+
+
+def operation(form: Form) -> Operation:
+    """What an instruction that touches only registers computes."""
+    by_type = floats.TABLE if form.is_float else integers.TABLE
+    builder = choices.TABLE.get(form.op) or conversions.TABLE.get(form.op) or by_type.get(form.op)
+    form.require(builder is not None and bool(form.type))
+    assert builder is not None
+    return builder(form)
+
+
+def _decode(builder: Callable[[Form, Code], _T], instruction: Instruction, code: Code) -> _T:
+    form = Form(instruction)
+    try:
+        built = builder(form, code)
+    except (ValueError, IndexError):
+        raise Unsupported(f"the simulator has no `{instruction.name}` with these operands") from None
+    form.require(not form.rest)
+    return built
+
+
+def _compute(form: Form, code: Code) -> Action:
+    (target, *sources), found = form.instruction.operands or ("",), operation(form)
+    function, write = found.function, operands.writer(code, target, found.result)
+    reads = [operands.reader(code, source, kind) for source, kind in zip(sources, found.sources, strict=True)]
+    if len(reads) == 2:
+        first, second = reads
+        return lambda group: write(group, function(first(group), second(group)))
+    return lambda group: write(group, function(*[read(group) for read in reads]))
+
+
+def _move(form: Form, code: Code) -> Action:
+    """`mov`, which also packs several registers into one and unpacks them."""
+    targets, sources = map(ptx.members, form.instruction.operands)
+    width = ptx.bits(form.type) // max(len(targets), len(sources))
+    writes = [operands.writer(code, target, f"b{width}" if targets[1:] else form.type) for target in targets]
+    reads = [operands.reader(code, source, f"b{width}" if sources[1:] else form.type) for source in sources]
+    whole, part = dtype(f"b{ptx.bits(form.type)}") if form.type != "pred" else None, dtype(f"b{width}")
+
+    def pack(group: Group) -> None:
+        moved = (read(group).astype(whole) << width * number for number, read in enumerate(reads))
+        writes[0](group, functools.reduce(np.bitwise_or, moved))
+
+    def unpack(group: Group) -> None:
+        value = unsigned(reads[0](group))
+        for number, write in enumerate(writes):
+            write(group, (value >> width * number).astype(part))
+
+    return pack if reads[1:] else unpack if writes[1:] else lambda group: writes[0](group, reads[0](group))
+
+
+def _with_carry(form: Form, code: Code) -> Action:
+    """The pieces of extended arithmetic. The flag of a subtraction is its borrow."""
+    sets, uses, (target, *sources) = form.take("cc"), form.op.endswith("c"), form.instruction.operands
+    form.require(not form.is_float and form.op[:3] in ("add", "sub", "mad"))
+    multiply = None if form.op[:3] != "mad" else np.multiply if form.need("lo", "hi") == "lo" else integers.high_product
+    write, reads = operands.writer(code, target, form.type), [operands.reader(code, one, form.type) for one in sources]
+
+    def carry(group: Group) -> None:
+        values = [read(group) for read in reads]
+        a, b = unsigned(multiply(*values[:2]) if multiply else values[0]), unsigned(values[-1])
+        flag = (group.registers[CARRY] if uses else np.zeros(1, bool)).astype(a.dtype)
+        partial = a - b if form.op[:3] == "sub" else a + b
+        total = partial - flag if form.op[:3] == "sub" else partial + flag
+        write(group, total)
+        if sets:
+            group.registers[CARRY] = (a < b) | (partial < flag) if form.op[:3] == "sub" else (partial < a) | (total < partial)
+
+    return carry
+
+
+_ACTIONS: dict[str, Callable[[Form, Code], Action]] = {"mov": _move, "activemask": warps.active_mask, **accesses.TABLE}

@@ -1,0 +1,57 @@
+"""A PTX module loaded into the simulator: its code, and the variables that outlast a launch."""
+
+import re
+
+import numpy as np
+
+from rustkernel import ptx
+from rustkernel.errors import Unsupported
+from rustkernel.simulator.memory import Array, Memory, Region
+from rustkernel.simulator.ptx import operands
+from rustkernel.simulator.ptx.flow import Code
+
+# `0xFF00(generic(table)+8)` is the second byte of an address.
+_ADDRESS = re.compile(r"(?:(0x\w+)\()?(?:generic\()?([\w$%]+)\)?(?:\+(\d+))?\)?")
+
+
+class Image:
+    def __init__(self, text: str) -> None:
+        self.program = ptx.parse(text)
+        self.memory = Memory()
+        self.statics: dict[str, Region] = {}
+        self._codes: dict[str, Code] = {}
+        # A function's address is only ever called or compared.
+        self.callees = {(1 << 62) + 16 * number: name for number, name in enumerate(self.program.functions)}
+        self.addresses = {name: pointer(address) for address, name in self.callees.items()}
+        lasting = [variable for variable in self.program.variables.values() if variable.space != "shared"]
+        for variable in lasting:
+            region = self.memory.add(label(variable.name), variable.space, variable.size, 1, variable.space != "const")
+            self.statics[variable.name], self.addresses[variable.name] = region, pointer(region.base)
+        for variable in lasting:
+            data = b"".join(self._initial(text, variable.type).tobytes() for text in variable.initial)
+            self.statics[variable.name].data[0, : len(data)] = np.frombuffer(data, np.uint8)
+
+    def code(self, name: str) -> Code:
+        if name not in self._codes:
+            if name not in self.program.functions:
+                raise Unsupported(f"the simulator has no `{name}` function")
+            self._codes[name] = Code(self.program.functions[name])
+        return self._codes[name]
+
+    def _initial(self, text: str, kind: str) -> Array:
+        if (value := operands.literal(text, kind)) is not None:
+            return value
+        match = _ADDRESS.fullmatch(text)
+        if not match or match[2] not in self.addresses:
+            raise Unsupported(f"the simulator cannot work out the initial value `{text}`")
+        address, mask = self.addresses[match[2]] + np.uint64(match[3] or 0), int(match[1] or "0xFF", 16)
+        return (address >> mask.bit_length() - 8).astype(f"u{ptx.bits(kind) // 8}")
+
+
+def pointer(address: int) -> Array:
+    return np.array([address], np.uint64)
+
+
+def label(symbol: str) -> str:
+    """What a message calls a PTX variable."""
+    return "the thread's stack" if symbol.startswith("__local_depot") else re.sub(r"\$\d+$", "", symbol)

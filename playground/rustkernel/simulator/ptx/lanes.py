@@ -1,0 +1,103 @@
+"""Groups of threads that stand at the same instruction, and their registers."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rustkernel.simulator.memory import Array
+
+if TYPE_CHECKING:
+    from rustkernel.simulator.ptx.flow import Code
+    from rustkernel.simulator.ptx.machine import Batch
+
+
+class Registers(dict[str, Array]):
+    """Each value has the dtype in which it was computed, and any shape that broadcasts to its group's."""
+
+    def __init__(self, blank: Mapping[str, Array]) -> None:
+        self.blank = blank
+
+    def __missing__(self, name: str) -> Array:
+        # Compilers do read a register that only some paths have set, where its value cannot matter.
+        return self.blank[name]
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One call in progress. Threads with the same `path`, the calls that led here, have equal frames."""
+
+    code: "Code"
+    symbols: Mapping[str, Array]
+    path: tuple[int, ...] = ()
+    caller: "Frame | None" = None
+
+
+class Group:
+    """Some lanes of a batch, in rising order, with a register file of their own. So no instruction needs a mask.
+
+    The whole batch has the shape (blocks, threads). A value that varies along neither axis or only one, as indices and
+    shared addresses do, then stays that small. Any other group is flat.
+    """
+
+    def __init__(self, batch: "Batch", lanes: Array, frame: Frame, stack: list[Registers]) -> None:
+        self.batch, self.frame, self.stack = batch, frame, stack
+        self.registers = stack[-1]
+        self.is_whole = lanes.size == batch.lanes.size
+        self.lanes = batch.lanes if self.is_whole else lanes
+
+    @functools.cached_property
+    def blocks(self) -> Array:
+        """Each lane's block, counted within the batch."""
+        return self.lanes[:, :1] // self.batch.threads if self.is_whole else self.lanes // self.batch.threads
+
+    @functools.cached_property
+    def threads(self) -> Array:
+        return self.lanes[:1] if self.is_whole else self.lanes % self.batch.threads
+
+    def flat(self, value: Array) -> Array:
+        """A value with an entry for every lane."""
+        return (value if value.shape == self.lanes.shape else np.broadcast_to(value, self.lanes.shape)).reshape(-1)
+
+    def shaped(self, flat: Array) -> Array:
+        return flat.reshape(self.lanes.shape)
+
+    def select(self, chosen: Array, live: frozenset[str]) -> "Group":
+        """The lanes at the flat positions `chosen`, with only those registers of this call that are `live`."""
+        stack = []
+        for registers in self.stack:
+            stack.append(kept := Registers(registers.blank))
+            for name, value in registers.items():
+                if registers is not self.registers or name in live:
+                    kept[name] = value.reshape(1) if value.size == 1 else self.flat(value).take(chosen)
+        return Group(self.batch, self.lanes.reshape(-1).take(chosen), self.frame, stack)
+
+    def split(self, condition: Array, live: frozenset[str]) -> "tuple[Group | None, Group | None]":
+        """The lanes in which a flat condition holds, and the others."""
+        if condition.all():
+            return self, None
+        if not condition.any():
+            return None, self
+        return self.select(np.flatnonzero(condition), live), self.select(np.flatnonzero(~condition), live)
+
+
+def merge(groups: Sequence[Group], live: frozenset[str]) -> Group:
+    """One group of several that have come to the same instruction."""
+    first = groups[0]
+    if len(groups) == 1:
+        return first
+    lanes = np.concatenate([group.lanes for group in groups])
+    order = np.argsort(lanes, kind="stable")
+    merged = Group(first.batch, lanes[order], first.frame, [Registers(registers.blank) for registers in first.stack])
+    for depth, registers in enumerate(merged.stack):
+        present = set[str]().union(*(group.stack[depth] for group in groups))
+        for name in present & live if registers is merged.registers else present:
+            values = [group.stack[depth][name] for group in groups]
+            if all(value.size == 1 and value.tobytes() == values[0].tobytes() for value in values):
+                registers[name] = values[0].reshape(1)
+            else:
+                parts = [group.flat(value).view(values[0].dtype) for group, value in zip(groups, values, strict=True)]
+                registers[name] = merged.shaped(np.concatenate(parts)[order])
+    return merged

@@ -1,0 +1,86 @@
+"""The one stored form of compiled modules, shared by the cache, `save` and pickle.
+
+It is a header line, `rustkernel <format> <sha256 of the rest>`, then a JSON list of artifacts.
+A field added with a default needs no new format; any other change needs one, and a migration in `decode`.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import types
+import typing
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rustkernel.artifact import Artifact
+from rustkernel.errors import ArgumentError
+
+FORMAT = 1
+
+
+def encode(artifacts: Sequence[Artifact]) -> bytes:
+    body = json.dumps(artifacts, default=_fields).encode()
+    return f"rustkernel {FORMAT} {hashlib.sha256(body).hexdigest()}\n".encode() + body
+
+
+def decode(data: bytes, name: str) -> tuple[Artifact, ...]:
+    """Reads what `encode` wrote. `name` says in an error where the data came from."""
+    header, _, body = data.partition(b"\n")
+    words = header[:200].split()
+    if len(words) < 2 or words[0] != b"rustkernel" or not words[1].isdigit():
+        raise ArgumentError(f"{name} is not a rustkernel module. Load a file that `Module.save` wrote.")
+    if int(words[1]) > FORMAT:
+        raise ArgumentError(
+            f"{name} has format {int(words[1])}, and this rustkernel reads up to {FORMAT}. Upgrade rustkernel."
+        )
+    damaged = ArgumentError(f"{name} is damaged. Copy it again, or compile its source again.")
+    if words[2:] != [hashlib.sha256(body).hexdigest().encode()]:
+        raise damaged
+    try:
+        artifacts: tuple[Artifact, ...] = _reader(tuple[Artifact, ...])(json.loads(body))
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise damaged from None
+    if not artifacts:
+        raise damaged
+    return artifacts
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leaves the old file or the new one at `path`, whenever this process dies."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        draft.write_bytes(data)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+@functools.cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """A function that turns parsed JSON into a value of the annotated type."""
+    origin, members = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return lambda value: None if value is None else _reader(members[0])(value)
+    if origin is tuple and members[-1] is Ellipsis:
+        return lambda value: tuple(map(_reader(members[0]), value))
+    if origin is tuple:
+        return lambda value: tuple(_reader(member)(item) for member, item in zip(members, value, strict=True))
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        # A later release may add optional fields without a new format; they are dropped here.
+        return lambda value: kind(**{key: _reader(hints[key])(item) for key, item in value.items() if key in hints})
+
+    def plain(value: Any) -> Any:
+        if value in members if members else type(value) is kind:
+            return value
+        raise TypeError(value)
+
+    return plain

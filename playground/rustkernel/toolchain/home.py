@@ -1,0 +1,61 @@
+"""The folders of RUSTKERNEL_HOME. Each is filled once, under a lock, and only read from then on."""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rustkernel import settings
+from rustkernel.errors import ToolchainError
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+_DONE = ".complete"
+
+
+def find(name: str) -> Path | None:
+    folder = settings.home() / name
+    return folder if (folder / _DONE).exists() else None
+
+
+def provide(name: str, what: str, fill: Callable[[Path], None]) -> Path:
+    """The folder `name`, which `fill` makes unless an earlier call has finished doing so."""
+    if found := find(name):
+        return found
+    from filelock import FileLock
+
+    folder = settings.home() / name
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(name + ".lock")):
+            if not find(name):
+                _fill(folder, fill)
+    except OSError as error:
+        raise ToolchainError(
+            f"{what} cannot be put in {folder.parent}: {error.strerror or error}. Set RUSTKERNEL_HOME to a writable "
+            "folder with 3 GB free, or have its owner run `rustkernel setup`."
+        ) from None
+    return folder
+
+
+def _fill(folder: Path, fill: Callable[[Path], None]) -> None:
+    # conda writes a package's own path into it, so the folder cannot be filled elsewhere and renamed.
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
+    try:
+        fill(folder)
+        (folder / _DONE).touch()
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+@contextlib.contextmanager
+def progress(what: str, **style: Any) -> Iterator["tqdm[Any]"]:
+    """A bar in a terminal or a notebook."""
+    from tqdm.auto import tqdm
+
+    with tqdm(desc=what, mininterval=0.5, **style) as bar:
+        yield bar

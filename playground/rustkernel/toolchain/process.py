@@ -1,0 +1,53 @@
+"""Child processes that never outlive the call that started them."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from rustkernel.errors import ToolchainError
+
+Command = Sequence[str | Path]
+Result = subprocess.CompletedProcess[str]
+
+
+@contextlib.contextmanager
+def start(
+    command: Command, *, env: Mapping[str, str] | None = None, cwd: Path | None = None, merge: bool = False
+) -> Iterator["subprocess.Popen[str]"]:
+    """Starts a program with pipes, and on leaving kills it and all that it started. `merge` joins stderr to stdout."""
+    try:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merge else subprocess.PIPE,
+            env=env,
+            cwd=cwd,
+            encoding="utf-8",
+            errors="replace",
+            process_group=0,
+        )
+    except OSError as error:
+        raise ToolchainError(f"{command[0]} cannot be run: {error.strerror}. See `rustkernel doctor`.") from None
+    with child:
+        try:
+            yield child
+        finally:
+            if child.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+
+
+def finish(child: "subprocess.Popen[str]", text: str = "") -> Result:
+    """Gives a started program its input, and waits for it."""
+    out, err = child.communicate(text)
+    return subprocess.CompletedProcess(child.args, child.returncode, out, err)
+
+
+def run(command: Command, text: str = "", *, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Result:
+    with start(command, env=env, cwd=cwd) as child:
+        return finish(child, text)

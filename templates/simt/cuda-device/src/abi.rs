@@ -1,0 +1,63 @@
+//! How a kernel's parameters travel: cuda-oxide's ABI, so that one launcher serves both compilers.
+
+use crate::{DisjointSlice, SpaceLayout};
+use core::ptr::{self, NonNull};
+use core::{mem, slice};
+
+/// A Rust parameter as up to three PTX parameters. A part of type `()` takes no room.
+pub trait Parameter {
+    type First;
+    type Second;
+    type Third;
+
+    /// # Safety
+    /// The parts must describe a valid `Self`.
+    unsafe fn join(first: Self::First, second: Self::Second, third: Self::Third) -> Self;
+}
+
+impl<T> Parameter for T {
+    default type First = T;
+    default type Second = ();
+    default type Third = ();
+
+    #[inline(always)]
+    default unsafe fn join(first: Self::First, _: Self::Second, _: Self::Third) -> T {
+        // SAFETY: wherever this method is not specialised, neither is `First`, which is then `T`.
+        unsafe { mem::transmute_copy(&mem::ManuallyDrop::new(first)) }
+    }
+}
+
+impl<'a, T> Parameter for &'a [T] {
+    // A reference tells LLVM that nothing else writes the memory, which earns `ld.global.nc`.
+    // One to no elements promises nothing about the length.
+    type First = &'a [T; 0];
+    type Second = usize;
+    type Third = ();
+
+    #[inline(always)]
+    unsafe fn join(start: &'a [T; 0], len: usize, _: ()) -> Self {
+        unsafe { slice::from_raw_parts(ptr::from_ref(start).cast(), len) }
+    }
+}
+
+impl<T> Parameter for &mut [T] {
+    type First = NonNull<T>;
+    type Second = usize;
+    type Third = ();
+
+    #[inline(always)]
+    unsafe fn join(start: NonNull<T>, len: usize, _: ()) -> Self {
+        unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) }
+    }
+}
+
+impl<T, Space: SpaceLayout> Parameter for DisjointSlice<'_, T, Space> {
+    type First = NonNull<T>;
+    type Second = usize;
+    type Third = Space::Data;
+
+    #[inline(always)]
+    unsafe fn join(start: NonNull<T>, len: usize, space: Space::Data) -> Self {
+        unsafe { Self::from_raw_parts_with_space(start.as_ptr(), len, space) }
+    }
+}

@@ -1,0 +1,80 @@
+//! Memory that the threads of one block share.
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::ops::{Index, IndexMut};
+use core::ptr;
+
+unsafe extern "C" {
+    static __rustkernel_shared: u8;
+}
+
+/// `N` elements of shared memory: `static mut TILE: SharedArray<f32, 256> = SharedArray::UNINIT;`
+///
+/// Indexing is not bounds-checked on a GPU. The simulator checks it.
+// Rust cannot name an address space. So the value is only a request: each static that holds the
+// marker is replaced, in the LLVM IR, by shared memory of the size and alignment beside it.
+#[repr(C)]
+pub struct SharedArray<T, const N: usize, const ALIGN: usize = 0> {
+    request: UnsafeCell<(*const u8, [usize; 2])>,
+    elements: PhantomData<[T; N]>,
+}
+
+impl<T, const N: usize, const ALIGN: usize> SharedArray<T, N, ALIGN> {
+    #[expect(clippy::declare_interior_mutable_const, reason = "it only initialises statics")]
+    pub const UNINIT: Self = {
+        let align = if ALIGN > align_of::<T>() { ALIGN } else { align_of::<T>() };
+        assert!(align.is_power_of_two(), "a SharedArray's alignment must be a power of two");
+        let request = UnsafeCell::new((&raw const __rustkernel_shared, [size_of::<[T; N]>(), align]));
+        Self { request, elements: PhantomData }
+    };
+
+    pub const fn len() -> usize {
+        N
+    }
+
+    pub const fn is_empty() -> bool {
+        N == 0
+    }
+
+    pub const fn alignment() -> usize {
+        ALIGN
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *const T {
+        ptr::from_ref(self).cast()
+    }
+
+    #[inline(always)]
+    pub fn as_mut_ptr(&mut self) -> *mut T {
+        ptr::from_mut(self).cast()
+    }
+
+    /// The first element's address, with no reference made on the way.
+    ///
+    /// # Safety
+    /// `shared` must point to a `static mut SharedArray`.
+    #[inline(always)]
+    pub unsafe fn as_raw_mut_ptr(shared: *mut Self) -> *mut T {
+        shared.cast()
+    }
+}
+
+impl<T, const N: usize, const ALIGN: usize> Index<usize> for SharedArray<T, N, ALIGN> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, index: usize) -> &T {
+        // SAFETY: a `static mut` is reached only in an `unsafe` block, whose author vouches for the index.
+        unsafe { &*self.as_ptr().add(index) }
+    }
+}
+
+impl<T, const N: usize, const ALIGN: usize> IndexMut<usize> for SharedArray<T, N, ALIGN> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        // SAFETY: as for `index`.
+        unsafe { &mut *self.as_mut_ptr().add(index) }
+    }
+}
