@@ -5,7 +5,10 @@ import re
 from rustkernel.errors import ArgumentError
 
 DEFAULT = "sm_90"
-KNOWN = (70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 110, 120, 121)
+# The most shared memory that a block can have, in KB.
+_SHARED = {70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+_SHARED |= {100: 227, 101: 227, 103: 227, 110: 227, 120: 99, 121: 99}
+KNOWN = tuple(_SHARED)
 
 
 def number(arch: str) -> int:
@@ -20,6 +23,10 @@ def number(arch: str) -> int:
 def for_gpu(capability: int) -> str:
     """The newest architecture that a GPU can run. The driver compiles older PTX for newer cards."""
     return f"sm_{max((known for known in KNOWN if known <= capability), default=KNOWN[0])}"
+
+
+def shared_bytes(arch: str) -> int:
+    return _SHARED[number(arch)] << 10
 
 
 def runs_on(arch: str, capability: int) -> bool:

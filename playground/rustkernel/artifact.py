@@ -40,3 +40,6 @@ class Artifact:
     diagnostics: tuple[Diagnostic, ...] = ()
     libdevice: str = ""
     """The digest of the libdevice that was linked in, if any was."""
+
+    def __str__(self) -> str:
+        return f"{self.version} for {self.request.arch}"

@@ -54,7 +54,7 @@ class Instruction:
         return ".".join((self.op, *self.modifiers))
 
 
-@dataclass
+@dataclass(eq=False)
 class Function:
     """Names declared in nested braces are made unique, so a function has one flat scope."""
 
@@ -88,13 +88,27 @@ class Program:
             found += sorted(self.functions[name].mentions & self.functions.keys() - set(found))
         return [self.functions[name] for name in found]
 
+    def used(self, entry: str) -> list[Variable]:
+        """The variables that a kernel can reach by name."""
+        used: dict[str, Variable] = {}
+        for function in self.reachable(entry):
+            used |= {name: self.variables[name] for name in sorted(function.mentions & self.variables.keys())}
+            used |= function.variables
+        return list(used.values())
+
     def shared_bytes(self, entry: str) -> int:
         """The static shared memory that a kernel uses."""
-        used = {}
+        return sum(
+            variable.size for variable in self.used(entry) if variable.space == "shared" and not variable.external
+        )
+
+    def may_recurse(self, entry: str) -> bool:
+        """Whether a kernel's stack has no bound that ptxas can work out."""
         for function in self.reachable(entry):
-            used |= {name: self.variables[name] for name in function.mentions & self.variables.keys()}
-            used |= function.variables
-        return sum(variable.size for variable in used.values() if variable.space == "shared" and not variable.external)
+            callees = function.mentions & self.functions.keys()
+            if any(function in self.reachable(callee) for callee in callees):
+                return True
+        return False
 
 
 def bits(kind: str) -> int:

@@ -1,5 +1,6 @@
 """What a kernel takes and how it may be launched, as plain data."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,11 +67,26 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Requirement:
+    text: str
+    steps: tuple[str, ...]
+    """The relation in postfix order: numbers, `name`, `name.len()` and operators."""
+
+
+@dataclass(frozen=True)
 class Contract:
     """The launches that a kernel declares itself fit for."""
 
     block: Triple | None = None
     max_threads: int | None = None
+    domain: int = 0
+    """How many axes a launch may use, or 0 if the kernel does not say."""
+    narrow: bool = False
+    """Whether every thread's coordinates must fit in a u32."""
+    shared: tuple[int, int] | None = None
+    """The least and the most bytes of dynamic shared memory."""
+    capability: int = 0
+    requires: tuple[Requirement, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,8 +96,22 @@ class Signature:
     """The name of the PTX entry."""
     parameters: tuple[Parameter, ...]
     traits: tuple[str, ...] = ()
-    """What the body does that bears on its launch: index_1d, index_2d, raw_indices, shared."""
+    """What the body does that bears on its launch: index_1d, index_2d, rows, raw_indices, shared, dynamic_shared."""
     contract: Contract = Contract()
+    shared_bytes: int = 0
+    """Of static shared memory."""
+    constants: tuple[tuple[str, Parameter], ...] = ()
+    """The `#[constant]` statics that it reads, each with its name in the PTX."""
+
+    @property
+    def keywords(self) -> list[str]:
+        """What a call may give by name, besides the parameters."""
+        return [constant.name for _, constant in self.constants]
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each PTX parameter starts, and the last one ends, when they lie end to end."""
+        return [0, *itertools.accumulate(size for parameter in self.parameters for size in parameter.sizes)]
 
     def __str__(self) -> str:
         return f"fn {self.name}({', '.join(f'{p.name}: {p.rust}' for p in self.parameters)})"

@@ -23,7 +23,7 @@ def from_rustc(stderr: str, cells: Sequence[Cell]) -> list[Diagnostic]:
         if not said or said["level"] == "failure-note" or _SUMMARY.match(said["message"]):
             continue
         spans = (span for span in _spans(said) if span["file_name"] in names)
-        span = next(spans, {"line_start": None, "column_start": None, "file_name": names[0]})
+        span: dict[str, Any] = next(spans, {"line_start": None, "column_start": None, "file_name": names[0]})
         level = "warning" if said["level"] == "warning" else "error"
         rendered = _ORIGIN.sub("", said["rendered"]).rstrip("\n")
         new = Diagnostic(level, said["message"], span["line_start"], span["column_start"], span["file_name"], rendered)
@@ -38,7 +38,9 @@ def make(level: str, message: str, cells: Sequence[Cell], place: Place | None = 
     rendered = f"{_COLOURS[level]}{level}\x1b[0m\x1b[1m: {message}\x1b[0m"
     if place is None:
         return Diagnostic(level, message, None, None, cells[0].name, rendered)
-    return Diagnostic(level, message, place.line, place.column, cells[place.cell].name, f"{rendered}\n{excerpt(cells, place)}")
+    return Diagnostic(
+        level, message, place.line, place.column, cells[place.cell].name, f"{rendered}\n{excerpt(cells, place)}"
+    )
 
 
 def failure(diagnostics: Sequence[Diagnostic]) -> CompileError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from rustkernel.artifact import Cell
-from rustkernel.compilers import diagnostics, llvm_panics
+from rustkernel.compilers import diagnostics, llvm_panics, snippets
 
 _SHARED_MARKER = "@__rustkernel_shared"
 _SHARED = re.compile(
@@ -49,7 +49,9 @@ def _share(ir: str) -> str:
     taken: set[str] = set()
 
     def declare(match: re.Match[str]) -> str:
-        request = re.sub(rb"\\(\\|\w\w)", lambda m: m[1] if m[1] == b"\\" else bytes.fromhex(m[1].decode()), match[2].encode())
+        request = re.sub(
+            rb"\\(\\|\w\w)", lambda m: m[1] if m[1] == b"\\" else bytes.fromhex(m[1].decode()), match[2].encode()
+        )
         size, align = (int.from_bytes(part, "little") for part in (request[:8], request[8:]))
         name = re.sub(r"\W", "_", llvm_panics.demangle(match[1].strip('@"')).split("::")[-1], flags=re.ASCII)
         # The `$` keeps it apart from the kernels' names, and from PTX's own.
@@ -65,4 +67,4 @@ def _share(ir: str) -> str:
 def _exact_remainders(ir: str) -> str:
     """LLVM makes a float `%` into `a - trunc(a / b) * b`, which is not Rust's answer. libdevice's is."""
     ir, count = _REMAINDER.subn(r"\1\2 = call \3 @rk.remainder.\3(\3 \4, \3 \5)\6", ir)
-    return ir + llvm_panics.snippet("remainder.ll") if count else ir
+    return ir + snippets.read("remainder.ll") if count else ir

@@ -1,9 +1,8 @@
 """Replaces core's panic and formatting functions, in LLVM IR, with the light ones of runtime.ll."""
 
-import functools
 import re
-from pathlib import Path
 
+from rustkernel.compilers import snippets
 from rustkernel.signature import PRIMITIVES
 
 _FUNCTION = re.compile(
@@ -19,7 +18,9 @@ _EXIT = 'call void asm sideeffect "exit;", ""() nomerge\nunreachable'
 def _panic(message: str, *values: str) -> str:
     operands = ", ".join([*(f"${number}" for number in range(len(values))), "0", "0"][:2])
     constraints, arguments = ",".join("l" * len(values)), ", ".join(f"i64 {value}" for value in values)
-    return f'call void asm sideeffect "panic.begin {operands}, {message}", "{constraints}"({arguments}) nomerge\n{_EXIT}'
+    return (
+        f'call void asm sideeffect "panic.begin {operands}, {message}", "{constraints}"({arguments}) nomerge\n{_EXIT}'
+    )
 
 
 def _forward(name: str, types: str, result: str = "void") -> tuple[str, str]:
@@ -57,11 +58,6 @@ _BODIES = {
 }
 
 
-@functools.cache
-def snippet(name: str) -> str:
-    return Path(__file__).with_name(name).read_text()
-
-
 def demangle(symbol: str) -> str:
     """`_ZN4core3fmt5write17h…E` as `core::fmt::write`. A name that is not mangled stays as it is."""
     parts, rest = [], symbol[3:] if symbol.startswith("_ZN") else ""
@@ -94,7 +90,7 @@ def replace(ir: str) -> str:
     # Whatever never returns is on the way to a panic, whose line is known only if it is inlined.
     for group in cold:
         ir = re.sub(rf"^(attributes {group} = \{{[^\n]*?) noinline\b", r"\1 alwaysinline", ir, flags=re.M)
-    return ir + snippet("runtime.ll")
+    return ir + snippets.read("runtime.ll")
 
 
 def _stand_in(path: str, match: re.Match[str]) -> str:

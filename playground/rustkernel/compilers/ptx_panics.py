@@ -3,6 +3,7 @@
 import re
 
 from rustkernel.artifact import Site
+from rustkernel.compilers import snippets
 from rustkernel.errors import Place
 
 RECORD = "__rustkernel_panic"
@@ -12,16 +13,8 @@ RECORD_BYTES = HEADER_BYTES + MOST_ITEMS * ITEM_BYTES
 
 # The record: u32 site + 1, u32 items, 8 spare bytes; thread and block as 4 u32 each; two u64 values; then the items,
 # each two u64 values and a u32 site. The first thread to panic claims it. The others just leave.
-_BEGIN = """\
-	{ .reg .pred %late; .reg .b32 %w<3>; .reg .b64 %v<2>; // panic
-	atom.global.cas.b32 %w0, [RECORD], 0, CLAIM; setp.ne.b32 %late, %w0, 0; @%late exit;
-	mov.u32 %w0, %tid.x; mov.u32 %w1, %tid.y; mov.u32 %w2, %tid.z; st.global.v4.b32 [RECORD+16], {%w0, %w1, %w2, %w2};
-	mov.u32 %w0, %ctaid.x; mov.u32 %w1, %ctaid.y; mov.u32 %w2, %ctaid.z; st.global.v4.b32 [RECORD+32], {%w0, %w1, %w2, %w2};
-	mov.b64 %v0, FIRST; mov.b64 %v1, SECOND; st.global.v2.b64 [RECORD+48], {%v0, %v1}; }"""
-_ITEM = f"""\
-	{{ .reg .b32 %n; .reg .b64 %at, %v<2>; // part of the panic's message
-	atom.global.add.u32 %n, [RECORD+4], 1; min.u32 %n, %n, {MOST_ITEMS - 1}; mov.u64 %at, RECORD; mad.wide.u32 %at, %n, {ITEM_BYTES}, %at;
-	mov.b64 %v0, FIRST; mov.b64 %v1, SECOND; st.global.v2.b64 [%at+{HEADER_BYTES}], {{%v0, %v1}}; st.global.u32 [%at+{HEADER_BYTES + 16}], SITE; }}"""
+_BEGIN = snippets.read("panic_begin.ptx").rstrip()
+_ITEM = snippets.read("panic_item.ptx").rstrip()
 _MARKER = re.compile(r"\s*panic\.(begin|item) (\S+), (\S+), ?(.*)")
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)")
 
@@ -34,6 +27,7 @@ def expand(ptx: str) -> tuple[str, tuple[Site, ...]]:
     def code(template: str, site: Site, first: str = "0", second: str = "0") -> str:
         number = sites.setdefault(site, len(sites))
         values = {"RECORD": RECORD, "SITE": number, "CLAIM": number + 1, "FIRST": first, "SECOND": second}
+        values |= {"LAST": MOST_ITEMS - 1, "STRIDE": ITEM_BYTES, "HEADER": HEADER_BYTES, "TAIL": HEADER_BYTES + 16}
         return re.sub(r"[A-Z]{4,}", lambda found: str(values[found[0]]), template)
 
     for line in ptx.split("\n"):

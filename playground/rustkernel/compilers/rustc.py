@@ -30,22 +30,25 @@ def build(request: Request) -> Artifact:
     libraries = crates.provide(toolchain)
     # The oldest PTX version that serves lets the most drivers load it; these older targets would get too old a one.
     target = [f"-mcpu={request.arch}", *(["-mattr=+ptx78"] if arch.number(request.arch) < 90 else [])]
-    opt = [toolchain.llvm("opt"), *target, f"-passes={_PASSES}"]
+    opt = [str(toolchain.llvm("opt")), "-S", *target, f"-passes={_PASSES}"]
     # There is no library to convert 128-bit integers, so llc is told to write those conversions out.
-    llc = [toolchain.llvm("llc"), *target, "-O3", "-fp-contract=fast", "-expand-fp-convert-bits=64"]
-    with tempfile.TemporaryDirectory(prefix="rustkernel-") as scratch:
-        # LLVM's tools are slow to load, so they load while rustc works.
-        with process.start([*opt, "-S"]) as optimiser, process.start(llc) as generator:
-            ir, said = _front_end(request, toolchain, libraries, Path(scratch))
-            if llvm_ir.needs_core(ir):
-                ir = _link(toolchain, ir, libraries.core_bitcode, request)
-            ir = llvm_ir.lower(ir, request.cells)
-            maths = "@__nv_" in ir
-            if maths:
-                ir = _link(toolchain, ir, nvidia.require(nvidia.LIBDEVICE), request)
-            ir = _output(process.finish(optimiser, llvm_ir.internalise(ir)), request)
-            llvm_ir.check_optimised(ir, request.cells)
-            ptx = _output(process.finish(generator, ir), request)
+    llc = [str(toolchain.llvm("llc")), *target, "-O3", "-fp-contract=fast", "-expand-fp-convert-bits=64"]
+    # LLVM's tools are slow to load, so they load while rustc works.
+    with (
+        tempfile.TemporaryDirectory(prefix="rustkernel-") as scratch,
+        process.start(opt) as optimiser,
+        process.start(llc) as generator,
+    ):
+        ir, said = _front_end(request, toolchain, libraries, Path(scratch))
+        if llvm_ir.needs_core(ir):
+            ir = _link(toolchain, ir, libraries.core_bitcode, request)
+        ir = llvm_ir.lower(ir, request.cells)
+        maths = "@__nv_" in ir
+        if maths:
+            ir = _link(toolchain, ir, nvidia.require(nvidia.LIBDEVICE), request)
+        ir = _output(process.finish(optimiser, llvm_ir.internalise(ir)), request)
+        llvm_ir.check_optimised(ir, request.cells)
+        ptx = _output(process.finish(generator, ir), request)
     return simt.finish(request, toolchain.version, ptx, said, maths)
 
 

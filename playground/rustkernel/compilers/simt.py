@@ -12,6 +12,7 @@ from rustkernel.signature import Signature
 from rustkernel.syntax import kernels
 from rustkernel.toolchain import nvidia
 
+_MOST_STATIC_SHARED = 48 << 10
 # The driver supplies these to any module.
 _SYSTEM_CALLS = {"vprintf", "malloc", "free"}
 
@@ -44,12 +45,22 @@ def finish(request: Request, version: str, ptx: str, said: Sequence[Diagnostic],
         raise diagnostics.refuse(message, request.cells)
     entries = {name: function for name, function in program.functions.items() if function.is_entry}
     read = kernels.read([cell.text for cell in request.cells])
-    signatures = tuple(_checked(found, entries[found.symbol]) for found in read if found.symbol in entries)
+    signatures = tuple(
+        _measured(_checked(found, entries[found.symbol]), program, request) for found in read if found.symbol in entries
+    )
     if not signatures:
         message = "this source has no kernel. Put `#[kernel]` above a function, after `use cuda_device::kernel;`"
         raise diagnostics.refuse(message, request.cells)
     libdevice = (nvidia.libdevice_digest() or "") if maths else ""
     return Artifact(request, version, ptx, signatures, sites, tuple(said), libdevice)
+
+
+def _measured(signature: Signature, program: ptx_reader.Program, request: Request) -> Signature:
+    shared = program.shared_bytes(signature.symbol)
+    if shared > _MOST_STATIC_SHARED:
+        message = f"{signature.name} has {shared} bytes of SharedArrays, and a GPU allows {_MOST_STATIC_SHARED}"
+        raise diagnostics.refuse(f"{message}. Make them smaller, or use a DynamicSharedArray", request.cells)
+    return dataclasses.replace(signature, shared_bytes=shared)
 
 
 def _checked(signature: Signature, entry: ptx_reader.Function) -> Signature:
@@ -58,6 +69,8 @@ def _checked(signature: Signature, entry: ptx_reader.Function) -> Signature:
     theirs = [declared.size for declared in entry.parameters]
     if ours == theirs or any(parameter.kind == "opaque" for parameter in signature.parameters):
         return signature
-    problem = f"rustkernel reads the kernel's parameters as {ours} bytes and the compiler as {theirs}; use plainer types"
+    problem = (
+        f"rustkernel reads the kernel's parameters as {ours} bytes and the compiler as {theirs}; use plainer types"
+    )
     opaque = (dataclasses.replace(parameter, kind="opaque", problem=problem) for parameter in signature.parameters)
     return dataclasses.replace(signature, parameters=tuple(opaque))

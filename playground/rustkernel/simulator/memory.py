@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = Any
+"""A NumPy array whose dtype and shape are known only when it runs."""
 
 
 class BadAccess(Exception):
@@ -104,8 +105,7 @@ class Memory:
 
     def spaces(self, addresses: Array) -> Array:
         """The name of the space that each address is in, or is nearest above."""
-        names: Array = np.array([region.space for region in self._regions])[self._owners(addresses)]
-        return names
+        return np.array([region.space for region in self._regions])[self._owners(addresses)]
 
     def _owners(self, addresses: Array) -> Array:
         return np.searchsorted(np.array(self._bases, np.uint64), addresses, "right") - 1

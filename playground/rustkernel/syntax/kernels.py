@@ -12,7 +12,8 @@ from rustkernel.syntax.scopes import Scope
 # What a kernel does, by the names that it or its helpers use.
 _TRAITS = {
     "index_1d": re.compile(r"index_1d(_u32)?|warp_index"),
-    "index_2d": re.compile(r"index_2d(_runtime|_row)?|coord_2d_u32"),
+    "index_2d": re.compile(r"index_2d(_runtime)?|coord_2d_u32"),
+    "rows": re.compile(r"index_2d_row"),
     "raw_indices": re.compile(r"(threadIdx|blockIdx)_[xyz]"),
     "shared": re.compile(r"SharedArray|DynamicSharedArray"),
 }

@@ -31,7 +31,8 @@ async def install(prefix: Path, specs: list[str]) -> None:
         ["conda-forge"], specs, gateway=rattler.Gateway(downloads), virtual_packages=rattler.VirtualPackage.detect()
     )
     print("total", sum(record.size or 0 for record in records), flush=True)
-    await rattler.install(records, prefix, cache_dir=downloads, show_progress=False, reporter=_Reporter())
+    reporter = _Reporter()  # type: ignore[abstract]  # The methods that it leaves out do nothing.
+    await rattler.install(records, prefix, cache_dir=downloads, show_progress=False, reporter=reporter)
     for unused in (downloads, prefix / "share/doc"):
         shutil.rmtree(unused, ignore_errors=True)
 

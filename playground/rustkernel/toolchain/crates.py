@@ -25,7 +25,8 @@ FLAGS = (
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the templates inside the package, a checkout beside it.
-SOURCE = (_PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]) / "templates/simt"
+TEMPLATES = (_PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]) / "templates"
+SOURCE = TEMPLATES / "simt"
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ def _build(rust: Rust, folder: Path) -> None:
     # The cargo of a killed run may still be writing, so each run works in a folder of its own.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         work = Path(shutil.copytree(SOURCE, Path(scratch, "simt"), ignore=shutil.ignore_patterns("target")))
-        for file in cargo_build(rust, work, "Building core and cuda_device (once)", "--locked", "-pcuda-device", steps=12):
+        for file in cargo_build(
+            rust, work, "Building core and cuda_device (once)", "--locked", "-pcuda-device", steps=12
+        ):
             if file.suffix == ".so" or (file.suffix == ".rlib" and TARGET in file.parts):
                 # Cargo reports a workspace member by its copy with no hash in the name.
                 shutil.copy(file, folder / (file.name if "-" in file.name else f"{file.stem}-0{file.suffix}"))
@@ -82,8 +85,11 @@ def cargo_build(rust: Rust, project: Path, what: str, *options: str, steps: int 
     env = rust.environment() | {"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(flags), "CARGO_TARGET_DIR": "target"}
     command = [str(rust.cargo), "build", "--release", "--target", TARGET, "-Zbuild-std=core", *options]
     command += ["--message-format=json-render-diagnostics", "--color=never"]
-    made, said = [], []
-    with home.progress(what, total=steps, unit=" crates") as bar, process.start(command, env=env, cwd=project, merge=True) as cargo:
+    made, said = list[Path](), list[str]()
+    with (
+        home.progress(what, total=steps, unit=" crates") as bar,
+        process.start(command, env=env, cwd=project, merge=True) as cargo,
+    ):
         for line in cargo.stdout or ():
             if not line.startswith("{"):
                 said.append(line)

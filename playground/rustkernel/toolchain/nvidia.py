@@ -41,6 +41,11 @@ def assemble(ptx: str, arch: str, *options: str) -> process.Result:
     return process.run([require(PTXAS), "-v", f"-arch={arch}", *options, "-o", os.devnull, "-"], ptx)
 
 
+def complaints(ptx: str, arch: str) -> str:
+    """ptxas's errors, or nothing if it accepts the PTX."""
+    return "\n".join(line for line in assemble(ptx, arch).stderr.split("\n") if re.search(r"(error|fatal) +:", line))
+
+
 @functools.lru_cache(maxsize=64)
 def registers(ptx: str, arch: str, entry: str) -> int | None:
     """The registers that each thread of a kernel needs, or None if there is no ptxas that can tell."""

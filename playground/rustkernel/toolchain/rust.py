@@ -38,7 +38,9 @@ class Rust:
 
     def environment(self) -> dict[str, str]:
         """The user's environment, less whatever would change a build behind the cache's back."""
-        steering = re.compile(r"RUSTC|RUSTFLAGS|RUST_|RUSTUP_TOOLCHAIN|CARGO_(BUILD|TARGET|PROFILE|ENCODED|INCREM|TERM)")
+        steering = re.compile(
+            r"RUSTC|RUSTFLAGS|RUST_|RUSTUP_TOOLCHAIN|CARGO_(BUILD|TARGET|PROFILE|ENCODED|INCREM|TERM)"
+        )
         env = {name: value for name, value in os.environ.items() if not steering.match(name)}
         env |= {"RUSTC": str(self.rustc), "RUSTC_BOOTSTRAP": "1", "RUSTC_WRAPPER": "", "RUSTC_WORKSPACE_WRAPPER": ""}
         env["PATH"] = os.pathsep.join([str(self.sysroot / "bin"), env.get("PATH", os.defpath)])

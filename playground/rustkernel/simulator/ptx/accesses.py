@@ -47,7 +47,11 @@ class _Access:
             return
         addresses = group.flat(self.base(group) + np.uint64(self.shift % 2**64))
         for region, offsets, which in group.batch.memory.sort(addresses, self.size, self.space, self.write):
-            yield region, group.flat(self._in_copy(group, region, np.zeros(1, int)))[which] + (offsets >> self.log), which
+            yield (
+                region,
+                group.flat(self._in_copy(group, region, np.zeros(1, int)))[which] + (offsets >> self.log),
+                which,
+            )
 
     def _in_copy(self, group: Group, region: Region, index: Array) -> Array:
         if region.space not in ("shared", "local"):

@@ -92,7 +92,9 @@ def _with_carry(form: Form, code: Code) -> Action:
         total = partial - flag if form.op[:3] == "sub" else partial + flag
         write(group, total)
         if sets:
-            group.registers[CARRY] = (a < b) | (partial < flag) if form.op[:3] == "sub" else (partial < a) | (total < partial)
+            group.registers[CARRY] = (
+                (a < b) | (partial < flag) if form.op[:3] == "sub" else (partial < a) | (total < partial)
+            )
 
     return carry
 

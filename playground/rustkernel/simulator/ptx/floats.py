@@ -101,7 +101,9 @@ def _sign(form: Form) -> Operation:
         "copysign": lambda a, b: a & sign | b & sign - 1,
     }
     on_bits = functions[form.op]
-    return _finish(form, 1 + (form.op == "copysign"), lambda *given: on_bits(*map(unsigned, given)).view(given[0].dtype))
+    return _finish(
+        form, 1 + (form.op == "copysign"), lambda *given: on_bits(*map(unsigned, given)).view(given[0].dtype)
+    )
 
 
 @builds(TABLE, "min", "max")

@@ -65,7 +65,7 @@ def high_product(a: Array, b: Array) -> Array:
     x, y = unsigned(a), unsigned(b)
     x_low, x_high, y_low, y_high = x & 0xFFFFFFFF, x >> 32, y & 0xFFFFFFFF, y >> 32
     middle = x_high * y_low + (x_low * y_low >> 32)
-    high: Array = x_high * y_high + (middle >> 32) + (x_low * y_high + (middle & 0xFFFFFFFF) >> 32)
+    high = x_high * y_high + (middle >> 32) + (x_low * y_high + (middle & 0xFFFFFFFF) >> 32)
     if a.dtype.kind == "i":
         high = high - np.where(a < 0, y, 0) - np.where(b < 0, x, 0)
     return high.view(a.dtype)
@@ -86,10 +86,8 @@ def _multiply_24(form: Form) -> Operation:
 def _divide(form: Form) -> Operation:
     def divide(a: Array, b: Array) -> Array:
         # PTX rounds towards zero, as `fmod` does and `//` does not. A zero divisor gives all ones.
-        if form.op == "rem":
-            result = np.fmod(a, b)
-        else:
-            result = a // b if a.dtype.kind == "u" else (a - np.fmod(a, b)) // b
+        whole = a if a.dtype.kind == "u" else a - np.fmod(a, b)
+        result = np.fmod(a, b) if form.op == "rem" else whole // b
         return result if b.all() else np.where(b == 0, ~a.dtype.type(0), result)
 
     return Operation(form.type, [form.type] * 2, divide)
@@ -107,7 +105,7 @@ def _funnel(form: Form) -> Operation:
 
     def funnel(low: Array, high: Array, by: Array) -> Array:
         both, by = _join(low, high), np.minimum(by, 32) if clamp else by & 31
-        shifted: Array = both << by >> 32 if left else both >> by
+        shifted = both << by >> 32 if left else both >> by
         return shifted.astype(np.uint32)
 
     return Operation("b32", ["b32"] * 3, funnel)
@@ -147,8 +145,7 @@ def _extract(form: Form) -> Operation:
         # A signed shift already repeats the top bit where the field runs past it.
         moved = a >> np.minimum(start & 0xFF, width).astype(a.dtype)
         spare = (width - np.minimum(length & 0xFF, width)).astype(a.dtype)
-        result: Array = moved << spare >> spare
-        return result
+        return moved << spare >> spare
 
     return Operation(form.type, [form.type, "u32", "u32"], extract)
 
@@ -158,8 +155,7 @@ def _insert(form: Form) -> Operation:
     def insert(a: Array, b: Array, start: Array, length: Array) -> Array:
         at = (start & 0xFF).astype(a.dtype)
         mask = (a.dtype.type(1) << (length & 0xFF).astype(a.dtype)) - 1 << at
-        result: Array = b & ~mask | a << at & mask
-        return result
+        return b & ~mask | a << at & mask
 
     return Operation(form.type, [form.type, form.type, "u32", "u32"], insert)
 
@@ -176,8 +172,7 @@ def _extend(form: Form) -> Operation:
 
     def extend(a: Array, length: Array) -> Array:
         spare = (32 - limit(length)).astype(a.dtype)
-        result: Array = a << spare >> spare
-        return result
+        return a << spare >> spare
 
     return Operation(form.type, [form.type, "u32"], extend)
 
@@ -229,7 +224,7 @@ def _dot(form: Form) -> Operation:
     form.require(len(form.types) == 2)
 
     def part(word: Array, number: int, width: int) -> Array:
-        moved: Array = word << 32 - width * (number + 1) >> 32 - width
+        moved = word << 32 - width * (number + 1) >> 32 - width
         return moved.view(np.uint32)
 
     def dot(a: Array, b: Array, c: Array) -> Array:
@@ -245,5 +240,4 @@ def _join(low: Array, high: Array) -> Array:
 def _bit_length(a: Array) -> Array:
     for step in (1, 2, 4, 8, 16, 32)[: a.itemsize.bit_length() + 2]:
         a = a | a >> step
-    length: Array = np.bitwise_count(a).astype(np.uint32)
-    return length
+    return np.bitwise_count(a).astype(np.uint32)

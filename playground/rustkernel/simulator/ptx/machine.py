@@ -23,7 +23,7 @@ BATCH_BYTES = 64 << 20
 DEEPEST_CALL = 1000
 
 Spot = tuple[int, ...]
-"""Where a group stands: for each call that it is inside, the calling block and the callee; then the rank of its block."""
+"""Where a group stands: the calling block and the callee of each call that it is inside, then its block's rank."""
 
 
 class Halted(Exception):
@@ -67,7 +67,9 @@ class Batch:
     """Blocks that run together, with their shared and local memory."""
 
     def __init__(self, grid: Grid, first: int, blocks: int) -> None:
-        self.grid, self.first, self.clock = grid, first, 0
+        self.grid: Grid = grid
+        self.first = first
+        self.clock: int = 0
         self.threads = math.prod(grid.threads)
         self.warps = -(-self.threads // 32)
         self.lanes = np.arange(blocks * self.threads).reshape(blocks, self.threads)
@@ -209,7 +211,7 @@ class Batch:
         return groups[0], block, _meeting(code, block.end)
 
     def _free(self, waiting: dict[Spot, tuple[Group, Block, warps.Meeting]]) -> dict[Spot, Array]:
-        """Which of the waiting lanes have been joined by all for whom they wait. Threads that have left count as come."""
+        """Which lanes have been joined by all for whom they wait. Threads that have left count as come."""
         alive = warps.masks(self._whole, self._alive)
         # Plain barriers pair up across the arms of a branch. Threads that exchange values must be at one instruction.
         come: dict[object, Array] = collections.defaultdict(lambda: np.zeros_like(alive))
@@ -262,10 +264,10 @@ def _by_value(group: Group, values: Array) -> list[tuple[int, Group]]:
 
 def _place(instruction: Instruction | None, group: Group) -> Place | None:
     """An instruction's place in the source, or failing that the place of the call that led to it."""
-    place, frame = instruction and instruction.place, group.frame
+    place, frame = instruction.place if instruction else None, group.frame
     while not place and frame.caller:
         call = frame.caller.code.blocks[frame.path[-2]].end
-        place, frame = call and call.place, frame.caller
+        place, frame = call.place if call else None, frame.caller
     return place
 
 

@@ -76,7 +76,7 @@ def direct(nearest: Array, lost: Array, mode: str) -> Array:
 def fused_single(a: Array, b: Array, c: Array) -> Array:
     """`fma.rn.f32`, which is most of the work in many kernels."""
     wide = np.multiply(a, b, dtype=np.float64) + c
-    result: Array = wide.astype(np.float32)
+    result = wide.astype(np.float32)
     # Rounding twice can go wrong only from halfway between two singles. Among subnormals halfway has fewer bits set.
     halfway = (wide.view(np.uint64).astype(np.uint32) << 3) == 1 << 31
     tiny = (result.view(np.uint32) << 1) - 1 < 1 << 24
@@ -93,7 +93,7 @@ def fused_double(a: Array, b: Array, c: Array) -> Array:
     (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
     lost = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
     high, low = two_sum(c, product)
-    result: Array = high + odd_sum(low, lost)
+    result = high + odd_sum(low, lost)
     result = np.where(result == 0, product + c, result)
     doubtful = ~np.isfinite(result) | ((np.abs(product) < 2.0**-900) & (a != 0) & (b != 0))
     if doubtful.any():
@@ -114,12 +114,16 @@ def exactly(op: str, mode: str, *values: Array) -> Array:
     if op == "fma":
         a, b, c = values
         # A product that overflows only when rounded must not cancel an infinite addend.
-        nearest = np.where(np.isinf(c) & np.isfinite(a) & np.isfinite(b), c, -(-a * b - c) if mode == "rm" else a * b + c)
+        nearest = np.where(
+            np.isinf(c) & np.isfinite(a) & np.isfinite(b), c, -(-a * b - c) if mode == "rm" else a * b + c
+        )
     else:
         nearest = values[0] / values[1] if op == "div" else np.sqrt(values[0])
     lost = np.zeros(nearest.shape)
     regular = np.logical_and.reduce([np.isfinite(value) for value in values])
-    regular &= values[-1] != 0 if op == "div" else values[0] > 0 if op == "sqrt" else values[0] * np.sign(values[1]) != 0
+    regular &= (
+        values[-1] != 0 if op == "div" else values[0] > 0 if op == "sqrt" else values[0] * np.sign(values[1]) != 0
+    )
     for at in map(tuple, np.argwhere(regular)):
         x, *rest = (Fraction(value[at]) for value in values)
         if op == "sqrt":

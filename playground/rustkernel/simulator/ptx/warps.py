@@ -65,8 +65,7 @@ def _members(form: Form, code: Code) -> Reader:
 
 def _present(group: Group, members: Reader) -> Array:
     """For each lane, the members that it names and that have not left the kernel."""
-    present: Array = group.flat(members(group)) & masks(group)[seats(group) >> 5]
-    return present
+    return group.flat(members(group)) & masks(group)[seats(group) >> 5]
 
 
 @builds(TABLE, "bar", "barrier")

@@ -1,0 +1,69 @@
+"""The `%%rustkernel` and `%rustkernel` magics. `%load_ext rustkernel` registers them."""
+
+import contextlib
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+from rustkernel.errors import ArgumentError
+from rustkernel.toolchain import system
+
+if TYPE_CHECKING:
+    from rustkernel_magics.notebook import Notebook
+
+
+@magics_class
+class RustKernelMagics(Magics):
+    _notebook: "Notebook | None" = None
+    _raw_cell = ""
+
+    @no_var_expand
+    @line_cell_magic
+    def rustkernel(self, line: str, cell: str | None = None) -> Any:
+        """Compiles a cell of Rust, and puts its kernels in the namespace.
+
+        %%rustkernel [flags]
+          --run EXPR          evaluate this call, and show its panel
+          --expect EXPR       what --run should write: an array, or a dict of them by name
+          --device NAME       gpu or sim
+          --compiler NAME     auto or rustc
+          --arch sm_NN        the GPU to compile for
+          --force             build even if the cache has it
+          --quiet             show only warnings and errors
+
+        %rustkernel doctor | setup | cache [clear]
+        """
+        if cell is None:
+            return _command(line)
+        # Imported here, so that loading the extension does not wait for NumPy.
+        from rustkernel_magics.notebook import Notebook
+
+        assert self.shell
+        self._notebook = self._notebook or Notebook(self.shell)
+        blank_lines = self._raw_cell.count("\n", 0, len(self._raw_cell) - len(self._raw_cell.lstrip()))
+        return self._notebook.run(line, cell, first_line=blank_lines + 2)
+
+    def remember(self, info: Any) -> None:
+        """IPython drops the blank lines above a magic, which Jupyter counts when it numbers lines."""
+        self._raw_cell = info.raw_cell or ""
+
+
+def register(shell: InteractiveShell) -> None:
+    system.require_supported()
+    magics = RustKernelMagics(shell)
+    shell.register_magics(magics)
+    shell.events.register("pre_run_cell", magics.remember)
+
+
+def _command(line: str) -> None:
+    from rustkernel import cli
+
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise ArgumentError(f"%rustkernel: {error}.") from None
+    # argparse leaves by SystemExit after it has shown --help.
+    with contextlib.suppress(SystemExit):
+        cli.perform("%rustkernel", words or ["--help"])

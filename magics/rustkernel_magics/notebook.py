@@ -1,0 +1,112 @@
+"""What running a `%%rustkernel` cell does to a notebook."""
+
+import builtins
+import keyword
+import re
+import sys
+import weakref
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
+
+from rustkernel import devices, module
+from rustkernel.artifact import Cell
+from rustkernel.compilers import pasted
+from rustkernel.errors import ArgumentError, Mismatch
+from rustkernel.family import Family
+from rustkernel.kernel import Kernel
+from rustkernel.measure import check
+from rustkernel.module import Module
+from rustkernel.run import Run, timed
+from rustkernel_magics.flags import Flags, parse
+
+
+class Notebook:
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell = shell
+        self._families: weakref.WeakSet[Family] = weakref.WeakSet()
+
+    def run(self, line: str, body: str, first_line: int) -> Any:
+        try:
+            flags = parse(line)
+            devices.check_name(flags.device)
+            cell = Cell("cell", "\n" * (first_line - 1) + pasted.clean(body))
+            built = module.build([cell], flags.compiler, flags.arch, force=flags.force)
+        except BaseException:
+            self._retire(body)
+            raise
+        for warning in built.warnings:
+            print(warning.rendered, file=sys.stderr)
+        self._publish(built, flags)
+        if flags.run:
+            return self._launch(flags.run, flags)
+        if not flags.quiet:
+            print(built)
+        return None
+
+    def _retire(self, body: str) -> None:
+        """Stops the kernels that a failed cell was to replace, under whatever names the user still holds them."""
+        # Broken source may not parse, so any function that it seems to name counts.
+        names = set(re.findall(r"\bfn\s+(?:r#)?(\w+)", body))
+        for family in self._families:
+            family.is_stale |= family.signature.name in names
+
+    def _publish(self, built: Module, flags: Flags) -> None:
+        namespace = self._shell.user_ns
+        for name, kernel in built.kernels.items():
+            self._families.add(kernel._family)
+            if keyword.iskeyword(name):
+                _warn(f"`{name}` is a Python keyword, so call this kernel as `{name}_`")
+                name += "_"
+            elif hasattr(builtins, name):
+                _warn(f"the kernel `{name}` hides Python's builtin `{name}`. Rename it, or `del {name}` afterwards")
+            elif not isinstance(namespace.get(name, kernel), Kernel):
+                _warn(f"the kernel `{name}` replaces the {type(namespace[name]).__name__} that had that name")
+            namespace[name] = kernel.on(flags.device)
+
+    def _launch(self, call: str, flags: Flags) -> Any:
+        expected = check.freeze(self._evaluate("--expect", flags.expect)) if flags.expect else None
+        if flags.quiet:
+            result = self._evaluate("--run", call)
+        else:
+            with timed():
+                result = self._evaluate("--run", call)
+        if isinstance(result, Kernel):
+            raise ArgumentError(f'--run names a kernel, but does not call it. Write --run "{call}(arguments)".')
+        if not isinstance(result, Run):
+            if flags.expect:
+                raise ArgumentError(
+                    f"--expect needs --run to give a kernel's Run, but it gave a {type(result).__name__}."
+                )
+            return None if flags.quiet else result
+        devices.synchronize()
+        try:
+            if flags.expect:
+                result._judge(expected)
+        except Mismatch:
+            self._show(result, flags)
+            raise
+        self._show(result, flags)
+        return None
+
+    def _show(self, run: Run, flags: Flags) -> None:
+        if not flags.quiet:
+            run._time()
+            display(run)
+
+    def _evaluate(self, flag: str, expression: str) -> Any:
+        try:
+            code = compile(expression, flag, "eval")
+        except SyntaxError as error:
+            raise ArgumentError(f"{flag} must be a Python expression, but `{expression}` has {error.msg}.") from None
+        try:
+            return eval(code, self._shell.user_global_ns, self._shell.user_ns)
+        except NameError as error:
+            if error.name not in code.co_names:
+                raise
+            raise ArgumentError(f"{flag}: `{error.name}` is not defined. Run the cell that defines it first.") from None
+
+
+def _warn(text: str) -> None:
+    print(f"\x1b[1;33mwarning\x1b[0m: {text}.", file=sys.stderr)

@@ -1,0 +1,5 @@
+import sys
+
+from rustkernel.cli import main
+
+sys.exit(main())

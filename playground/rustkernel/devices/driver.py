@@ -1,0 +1,155 @@
+"""A module and its kernels as one GPU has loaded them, through CuPy's RawModule."""
+
+import contextlib
+import ctypes
+import re
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+from cupy.cuda.driver import CUDADriverError
+from cupy.cuda.runtime import CUDARuntimeError
+
+from rustkernel import arch, ptx
+from rustkernel.artifact import Artifact
+from rustkernel.devices import cuda
+from rustkernel.errors import ArgumentError, Error, KernelFault, MemoryFault, ToolchainError
+from rustkernel.launch.launch import Entry, Launch
+from rustkernel.toolchain import nvidia
+
+ERRORS = CUDADriverError, CUDARuntimeError
+
+_OUT_OF_MEMORY, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 2, 218, 222, 701
+_BAD_ADDRESS = (700, 714, 716, 717)
+_FATAL = (*_BAD_ADDRESS, 702, 710, 715, 718, 719)
+_FREE_SHARED_BYTES = 48 << 10
+# The driver gives a kernel that recurses only 1 KB of stack unless asked.
+_STACK_BYTES = 16 << 10
+
+
+def load_ptx(text: str) -> Any:
+    # RawModule memoises on the path, so each load gets a new one, and with it statics of its own.
+    with tempfile.TemporaryDirectory(prefix="rustkernel-") as folder:
+        path = Path(folder, "module.ptx")
+        path.write_text(text, encoding="utf-8")
+        module = cupy.RawModule(path=str(path))
+        module.compile()
+        return module
+
+
+class Module:
+    def __init__(self, artifact: Artifact, gpu: int) -> None:
+        self.artifact, self.gpu, self.program = artifact, gpu, ptx.parse(artifact.ptx)
+        built, capability = artifact.request.arch, cuda.capability(gpu)
+        if not arch.runs_on(built, capability):
+            fix = f"Compile it for {arch.for_gpu(capability)}" if capability >= arch.KNOWN[0] else "Use the simulator"
+            raise ArgumentError(
+                f"This module is for {built}, which the {cuda.name(gpu)} (sm_{capability}) lacks. {fix}."
+            )
+        try:
+            self.raw = load_ptx(artifact.ptx)
+        except CUDADriverError as error:
+            raise self._rejection(error) from None
+        self.addresses: dict[str, int] = {}
+        self.constants: dict[str, bytes] = {}
+        for variable in self.program.variables.values():
+            # The driver drops a variable that nothing uses.
+            with contextlib.suppress(CUDADriverError):
+                if variable.space != "shared":
+                    self.addresses[variable.name] = self.raw.get_global(variable.name).ptr
+
+    def peek(self, address: int, size: int) -> bytes | None:
+        data = ctypes.create_string_buffer(size)
+        try:
+            # A message may point into a thread's stack, which is gone.
+            if runtime.pointerGetAttributes(address).type == runtime.memoryTypeUnregistered:
+                return None
+            self._copy(ctypes.addressof(data), address, size, runtime.memcpyDeviceToHost)
+        except CUDARuntimeError as error:
+            if error.status in _FATAL:
+                raise
+            return None
+        return data.raw
+
+    def poke(self, symbol: str, data: bytes) -> None:
+        source = ctypes.create_string_buffer(data)
+        self._copy(self.addresses[symbol], ctypes.addressof(source), len(data), runtime.memcpyHostToDevice)
+
+    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
+        stream = cupy.cuda.get_current_stream()
+        runtime.memcpyAsync(target, source, size, kind, stream.ptr)
+        stream.synchronize()
+
+    def _rejection(self, error: Any) -> Error:
+        driver = ".".join(map(str, cuda.driver_version() or ()))
+        if error.status == _NEWER_PTX:
+            version = re.findall(r"^\.version (\S+)", self.artifact.ptx, re.M)[0]
+            newer = f"This module is PTX {version}, which is newer than the driver (CUDA {driver}) can read"
+            return ToolchainError(f"{newer}. Update the driver, or compile for an older architecture.")
+        if error.status == _BAD_PTX:
+            said = nvidia.find(nvidia.PTXAS) and nvidia.complaints(self.artifact.ptx, self.artifact.request.arch)
+            return ToolchainError(f"The driver (CUDA {driver}) rejects this module's PTX. {said or error}")
+        return failure(error, "loading the module")
+
+
+class Function:
+    """A kernel, with one buffer for its parameters that every launch packs afresh."""
+
+    def __init__(self, entry: Entry, gpu: int) -> None:
+        if gpu not in entry.unit.loaded:
+            entry.unit.loaded[gpu] = Module(entry.unit.artifact, gpu)
+        self.module: Module = entry.unit.loaded[gpu]
+        self.raw = self.module.raw.get_function(entry.signature.symbol)
+        self._call, self._pack = self.raw.kernel, entry.packer.pack_into
+        self._bytes = ctypes.create_string_buffer(entry.packer.size + 1)
+        start = ctypes.addressof(self._bytes)
+        self._pointers = tuple(cupy.cuda.function.CPointer(start + at) for at in entry.signature.offsets[:-1])
+        self._lock = threading.Lock()
+        self._shared_bytes = _FREE_SHARED_BYTES - entry.signature.shared_bytes
+        if self.module.program.may_recurse(entry.signature.symbol):
+            stack = runtime.cudaLimitStackSize
+            runtime.deviceSetLimit(stack, max(runtime.deviceGetLimit(stack), _STACK_BYTES))
+
+    def start(self, launch: Launch, stream: Any) -> None:
+        if launch.constants:
+            self.fill_constants(launch)
+        if launch.shared_bytes > self._shared_bytes:
+            self.raw.max_dynamic_shared_size_bytes = self._shared_bytes = launch.shared_bytes
+        # CuPy would make a grid of 0 into 1.
+        if 0 not in launch.grid:
+            with self._lock:
+                self._pack(self._bytes, 0, *launch.values)
+                try:
+                    self._call(launch.grid, launch.block, self._pointers, launch.shared_bytes, stream)
+                except ERRORS as error:
+                    raise self._refusal(error, launch) from None
+
+    def fill_constants(self, launch: Launch) -> None:
+        for symbol, data in launch.constants.items():
+            if self.module.constants.get(symbol) != data:
+                # A launch on another stream may still be reading the old contents.
+                runtime.deviceSynchronize()
+                self.module.poke(symbol, data)
+                self.module.constants[symbol] = data
+
+    def _refusal(self, error: Any, launch: Launch) -> Error:
+        name, most = launch.entry.signature.name, self.raw.max_threads_per_block if error.status not in _FATAL else 0
+        if error.status == _TOO_MANY_REGISTERS:
+            needs = f"each thread needs {self.raw.num_regs} registers, so a block can have {most} threads"
+            return ArgumentError(f"{name}: {needs}, not {launch.block}. Use a smaller block, or #[launch_bounds].")
+        return failure(error, f"launching {name}")
+
+
+def failure(error: Any, doing: str) -> Error:
+    """A CUDA error in the user's terms."""
+    if error.status == _OUT_OF_MEMORY:
+        return ArgumentError(f"The GPU ran out of memory while {doing}. Free some, or use smaller arrays.")
+    if error.status not in _FATAL:
+        return ToolchainError(f"CUDA failed while {doing}: {error}. See `rustkernel doctor`.")
+    return (MemoryFault if error.status in _BAD_ADDRESS else KernelFault)(
+        f"The GPU reported {error} while {doing}. That ends this process's CUDA context and its GPU arrays: "
+        'restart the kernel. To find the line, run on the simulator with `.on("sim")`.'
+    )

@@ -1,0 +1,166 @@
+"""The GPU as a device."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from rustkernel.devices import Outcome, cuda, driver, stopwatch
+from rustkernel.errors import ArgumentError, KernelFault
+from rustkernel.launch import arrays, reports
+from rustkernel.launch.launch import Launch
+
+NAME = "gpu"
+
+_unread: set[driver.Module] = set()
+"""The modules that have been launched on a stream since their reports were last read."""
+_reports: list[tuple[str, KernelFault | None]] = []
+"""What those launches reported, kept for `synchronize`."""
+
+
+def enqueue(launch: Launch, stream: Any) -> None:
+    """Starts a launch, and does not wait."""
+    for buffer in launch.buffers:
+        if buffer.gpu is None:
+            name = buffer.parameter.name
+            raise ArgumentError(
+                f"{launch.entry.signature.name}: a launch on a stream does not wait, so it needs GPU arrays, "
+                f"but `{name}` is in host memory. Pass cupy.asarray({name})."
+            )
+    gpu = runtime.getDevice()
+    if launch.gpu is not None and launch.gpu != gpu:
+        with cupy.cuda.Device(launch.gpu):
+            return enqueue(launch, stream)
+    function = launch.entry.loaded.get(gpu) or _function(launch)
+    function.start(launch, stream)
+    _unread.add(function.module)
+    return None
+
+
+def synchronize() -> None:
+    for module in list(_unread):
+        _set_aside(module)
+    reported, _reports[:] = list(_reports), []
+    sys.stdout.write("".join(printed for printed, _ in reported))
+    for _, fault in reported:
+        if fault:
+            raise fault
+
+
+def run(launch: Launch) -> Outcome:
+    with _working(launch) as function:
+        stream, there = cupy.cuda.get_current_stream(), _upload(launch)
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        function.fill_constants(there)
+        start.record(stream)
+        function.start(there, stream)
+        stop.record(stream)
+        stop.synchronize()
+        printed, fault = reports.collect(function.module.artifact, function.module)
+        for buffer, copy in zip(launch.written, there.written, strict=True):
+            if buffer.gpu is None and buffer.array.size:
+                copy.array.get(out=arrays.as_bytes(buffer.array))
+        return Outcome(printed, fault, cupy.cuda.get_elapsed_time(start, stop) / 1000)
+
+
+def sample(launch: Launch) -> list[float]:
+    with _working(launch) as function:
+        original, stream = _upload(launch), cupy.cuda.get_current_stream()
+        copy, statics = original.copy(), _save_statics(function.module)
+
+        def reset() -> None:
+            _restore(statics)
+            for source, target in zip(original.written, copy.written, strict=True):
+                target.array.data.copy_from_device_async(source.array.data, source.array.nbytes)
+
+        try:
+            # The first launch also finishes loading the kernel, so it is not timed.
+            if fault := run(copy).fault:
+                raise fault
+            return stopwatch.cold_samples(lambda: function.start(copy, stream), reset)
+        finally:
+            reports.collect(function.module.artifact, function.module)
+            _restore(statics)
+
+
+@contextlib.contextmanager
+def undoing(launch: Launch) -> Iterator[None]:
+    with _working(launch) as function:
+        statics = _save_statics(function.module)
+        try:
+            yield
+        finally:
+            _restore(statics)
+
+
+def title(launch: Launch) -> str:
+    return cuda.name(runtime.getDevice() if launch.gpu is None else launch.gpu)
+
+
+def registers(launch: Launch) -> int | None:
+    with _working(launch) as function:
+        return int(function.raw.num_regs)
+
+
+@contextlib.contextmanager
+def _working(launch: Launch) -> Iterator[driver.Function]:
+    """Makes the launch's GPU current, with no earlier launch's report left in its module."""
+    name = launch.entry.signature.name
+    try:
+        with cupy.cuda.Device(launch.gpu):
+            function = _function(launch)
+            if function.module in _unread:
+                _set_aside(function.module)
+            yield function
+    except driver.ERRORS as error:
+        raise driver.failure(error, f"running {name}") from None
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        raise ArgumentError(f"{name}: its arrays do not fit on the GPU. {error} Use smaller ones.") from None
+
+
+def _function(launch: Launch) -> driver.Function:
+    gpu, entry = runtime.getDevice(), launch.entry
+    if gpu not in entry.loaded:
+        entry.loaded[gpu] = driver.Function(entry, gpu)
+    function: driver.Function = entry.loaded[gpu]
+    return function
+
+
+def _set_aside(module: driver.Module) -> None:
+    _unread.discard(module)
+    try:
+        with cupy.cuda.Device(module.gpu):
+            runtime.deviceSynchronize()
+            report = reports.collect(module.artifact, module)
+    except driver.ERRORS as error:
+        raise driver.failure(error, "waiting for launches on a stream") from None
+    if any(report):
+        _reports.append(report)
+
+
+def _upload(launch: Launch) -> Launch:
+    """The launch with its host arrays copied to the GPU, as bytes."""
+    hosted = [buffer for buffer in launch.buffers if buffer.gpu is None]
+    return launch.over({buffer: cupy.asarray(arrays.as_bytes(buffer.array)) for buffer in hosted}) if hosted else launch
+
+
+def _save_statics(module: driver.Module) -> list[tuple[int, Any]]:
+    saved = []
+    for symbol, address in module.addresses.items():
+        variable = module.program.variables[symbol]
+        if variable.space == "global":
+            saved.append((address, copy := cupy.empty(variable.size, cupy.uint8)))
+            _copy(copy.data.ptr, address, variable.size)
+    return saved
+
+
+def _restore(saved: list[tuple[int, Any]]) -> None:
+    for address, copy in saved:
+        _copy(address, copy.data.ptr, copy.size)
+
+
+def _copy(target: int, source: int, size: int) -> None:
+    runtime.memcpyAsync(target, source, size, runtime.memcpyDeviceToDevice, cupy.cuda.get_current_stream().ptr)

@@ -1,0 +1,98 @@
+"""What works on this machine, what is missing, and how to mend it. It installs nothing."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rustkernel import settings
+from rustkernel.artifact import Cell
+from rustkernel.compilers import cache
+from rustkernel.devices import cuda
+from rustkernel.errors import Error, ToolchainError
+from rustkernel.toolchain import crates, nvidia, rust, system
+
+_SETUP = "not installed yet. Run `rustkernel setup`, or just run a cell."
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    works: bool
+    is_needed: bool
+    text: str
+
+    def __str__(self) -> str:
+        state = "ok" if self.works else "MISSING" if self.is_needed else "absent"
+        return f"{state:8}{self.subject:15}{self.text}"
+
+
+def examine() -> list[Finding]:
+    found: list[Finding] = []
+    for subject, is_needed, probe in _PROBES:
+        try:
+            found.append(Finding(subject, True, is_needed, probe()))
+        except Error as error:
+            found.append(Finding(subject, False, is_needed, str(error)))
+            if subject == "system":
+                break
+    return found
+
+
+def _system() -> str:
+    system.require_supported()
+    return f"Linux; toolchains go in {settings.home()}"
+
+
+def _rust() -> str:
+    toolchain = rust.find()
+    if not toolchain:
+        raise ToolchainError(f"Rust {rust.VERSION} is {_SETUP}")
+    return f"{toolchain.version} in {toolchain.sysroot}"
+
+
+def _crates() -> str:
+    try:
+        toolchain = rust.find()
+    except ToolchainError:
+        toolchain = None
+    built = toolchain and crates.find(toolchain)
+    if not built:
+        raise ToolchainError(f"core and cuda_device are {_SETUP}")
+    return str(built.folder)
+
+
+def _trial(device: str) -> str:
+    """Builds a kernel afresh and checks its result."""
+    import numpy as np
+
+    from rustkernel import module
+
+    if device == "gpu" and (reason := cuda.absence()):
+        raise ToolchainError(f"{reason} Kernels run on the simulator.")
+    try:
+        _crates()
+    except ToolchainError:
+        raise ToolchainError("not tried, since nothing can be compiled yet.") from None
+    source = Cell("cell", (crates.TEMPLATES / "saxpy.rs").read_text())
+    x = np.arange(1000, dtype=np.float32)
+    kernel = module.build([source], "rustc", force=True).saxpy.on(device)
+    return kernel.check(2.0, x, x, np.zeros_like(x), expect=3 * x)._headline()
+
+
+def _lab() -> str:
+    if not importlib.util.find_spec("jupyterlab"):
+        raise ToolchainError("Any notebook front end will do. For JupyterLab, run `pip install jupyterlab`.")
+    return "installed"
+
+
+_PROBES: list[tuple[str, bool, Callable[[], str]]] = [
+    ("system", True, _system),
+    ("Rust", True, _rust),
+    ("device crates", True, _crates),
+    ("libdevice", True, lambda: str(nvidia.require(nvidia.LIBDEVICE))),
+    ("ptxas", True, lambda: str(nvidia.require(nvidia.PTXAS))),
+    ("simulator", True, lambda: _trial("sim")),
+    ("GPU", False, lambda: _trial("gpu")),
+    ("JupyterLab", False, _lab),
+    ("cache", False, cache.describe),
+]

@@ -1,0 +1,120 @@
+"""A compiled kernel, and the ways to launch it."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rustkernel import devices
+from rustkernel.devices import cuda
+from rustkernel.errors import ArgumentError, CompileError
+from rustkernel.launch import geometry
+from rustkernel.launch.launch import Launch, Options
+from rustkernel.measure import bench, check
+from rustkernel.measure.bench import Timing
+from rustkernel.run import Run, execute
+from rustkernel.signature import Signature
+
+if TYPE_CHECKING:
+    from rustkernel.family import Family
+
+
+class Kernel:
+    """Call it with arrays and numbers, by position or by their Rust names.
+
+    `k[grid, block]`, `k.on(...)` and `k.bind(...)` give new kernels, and leave this one as it is.
+    """
+
+    def __init__(self, family: "Family", options: Options, bound: Mapping[str, Any]) -> None:
+        self._family, self._options, self._bound = family, options, bound
+        # Only a launch on a stream is quick enough for finding the device to matter.
+        self._queue: Any = None if options.stream is None else devices.choose("gpu")
+
+    @property
+    def signature(self) -> Signature:
+        return self._family.signature
+
+    @property
+    def ptx(self) -> str:
+        """The PTX of the module that holds this kernel."""
+        return self._family.artifact(self._bound).ptx
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Run:
+        launch = self._prepare(args, keywords)
+        if self._queue is None:
+            return execute(launch, devices.choose(self._options.device))
+        self._queue.enqueue(launch, self._options.stream)
+        return Run(launch, self._queue)
+
+    def __getitem__(self, shape: tuple[Any, Any]) -> "Kernel":
+        name = self.signature.name
+        if not isinstance(shape, tuple) or len(shape) != 2:
+            others = " A stream and shared memory go in `.on(…)`." if isinstance(shape, tuple) else ""
+            raise ArgumentError(f"{name}[…] takes a grid and a block, as in {name}[4, 256], not {shape!r}.{others}")
+        grid, block = geometry.triple(name, "grid", shape[0]), geometry.triple(name, "block", shape[1])
+        return Kernel(self._family, self._options._replace(grid=grid, block=block), self._bound)
+
+    def on(self, device: str | None = None, *, stream: Any = None, shared_bytes: int | None = None) -> "Kernel":
+        """Chooses the device ("gpu" or "sim"), the stream, or the bytes of dynamic shared memory.
+
+        Given a stream, a call does not wait, and its faults surface at `rk.synchronize()`.
+        """
+        devices.check_name(device)
+        name, old = self.signature.name, self._options
+        if shared_bytes is not None and not geometry.is_count(shared_bytes):
+            raise ArgumentError(
+                f"{name}: `shared_bytes` is a count of bytes, but it got {shared_bytes!r}. Pass an int."
+            )
+        if (device or old.device) == "sim" and stream is not None:
+            raise ArgumentError(f"{name}: the simulator has no streams. Leave `stream` out, or use the GPU.")
+        options = old._replace(
+            device=device or old.device,
+            stream=None if device == "sim" else old.stream if stream is None else cuda.stream(stream),
+            shared_bytes=old.shared_bytes if shared_bytes is None else int(shared_bytes),
+        )
+        return Kernel(self._family, options, self._bound)
+
+    def bind(self, /, **keywords: Any) -> "Kernel":
+        """Fixes generics and the contents of constant memory, by name."""
+        signature = self.signature
+        if unknown := [name for name in keywords if name not in signature.keywords]:
+            known = f"It has {', '.join(signature.keywords)}." if signature.keywords else "Pass arguments in the call."
+            raise ArgumentError(f"{signature.name} has no generic or constant `{unknown[0]}`. {known}")
+        return Kernel(self._family, self._options, {**self._bound, **keywords})
+
+    def check(self, *args: Any, expect: Any, rtol: float | None = None, atol: float | None = None) -> Run:
+        """Runs on copies, and raises `Mismatch` unless the outputs are `expect`: an array, or a dict of them."""
+        launch, device, expected = self._prepare(args, {}), self._device(), check.freeze(expect)
+        with device.undoing(launch):
+            run = execute(launch.copy(), device)
+        run._judge(expected, rtol, atol)
+        return run
+
+    def bench(self, *args: Any) -> Timing:
+        """Times the kernel on copies, each launch from the same data."""
+        return bench.bench(self._prepare(args, {}), self._device())
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.signature}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from rustkernel import module
+
+        self._refuse_if_stale()
+        # A stream means nothing in another process.
+        options = {key: value for key, value in self._options._asdict().items() if key != "stream"}
+        return module.restore_kernel, (self._family.library.encode(), self.signature.name, options, dict(self._bound))
+
+    def _device(self) -> devices.Device:
+        return self._queue or devices.choose(self._options.device)
+
+    def _prepare(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Launch:
+        family = self._family
+        if family.is_stale:
+            self._refuse_if_stale()
+        if self._bound:
+            keywords = {**self._bound, **keywords}
+        return (family.binder or family.choose(args, keywords)).bind(args, keywords, self._options)
+
+    def _refuse_if_stale(self) -> None:
+        if self._family.is_stale:
+            name = self.signature.name
+            raise CompileError(f"This {name} is from before its cell failed to build. Mend the cell, and run it again.")

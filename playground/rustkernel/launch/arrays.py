@@ -1,0 +1,106 @@
+"""Other libraries' arrays, seen as NumPy or CuPy arrays over the same memory."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rustkernel.errors import ToolchainError
+
+Description = tuple[Any, int, int | None, bool, bool]
+"""The array, its address, its GPU, whether it is contiguous in C order, and whether it may be written."""
+
+_DLPACK_HOST = (1, 3)
+
+
+class Refusal(Exception):
+    """Why an argument will not do, worded to follow "`x` is &[f32], but"; `{}` stands for the parameter's name."""
+
+    def __init__(self, reason: str, fix: str) -> None:
+        self.reason, self.fix = reason, fix
+
+
+def describe(given: Any, stream: Any = None) -> Description:
+    """`stream` is made to wait for whatever another library is still writing to the array."""
+    return _describer(type(given))(given, stream)  # type: ignore[arg-type]
+
+
+def is_array(given: Any) -> bool:
+    return _describer(type(given)) is not _refuse  # type: ignore[arg-type]
+
+
+def to_host(given: Any) -> Any:
+    """A NumPy array, which is a copy if the array is on a GPU."""
+    array, _, gpu, _, _ = describe(given)
+    return array if gpu is None else as_bytes(array).get().view(array.dtype).reshape(array.shape)
+
+
+def as_bytes(array: Any) -> Any:
+    return array.reshape(-1).view(np.uint8)
+
+
+def copy(array: Any) -> Any:
+    """A copy of a NumPy or CuPy array, on the same device."""
+    with contextlib.nullcontext() if isinstance(array, np.ndarray) else array.device:
+        return as_bytes(array).copy().view(array.dtype).reshape(array.shape)
+
+
+@functools.cache
+def _describer(kind: type) -> Callable[[Any, Any], Description]:
+    if issubclass(kind, np.ndarray):
+        return _masked if kind.__name__ in ("MaskedArray", "MaskedConstant") else _numpy
+    if (cupy := sys.modules.get("cupy")) and issubclass(kind, cupy.ndarray):
+        return _cupy
+    if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
+        return _foreign
+    if kind in (bytes, bytearray, memoryview) or kind.__module__ == "array":
+        return lambda given, stream: _numpy(memoryview(given), None)
+    return _refuse
+
+
+def _numpy(given: Any, stream: Any) -> Description:
+    array = np.asarray(given)
+    return array, array.ctypes.data, None, array.flags.c_contiguous, array.flags.writeable
+
+
+def _cupy(given: Any, stream: Any) -> Description:
+    # `flags` builds an object each time, which would be a tenth of a launch.
+    data = given.data
+    return given, data.ptr, data.device_id, given._c_contiguous, True
+
+
+def _foreign(given: Any, stream: Any) -> Description:
+    if getattr(given, "requires_grad", False):
+        raise Refusal("the tensor requires a gradient, which a kernel does not track", "Pass {}.detach().")
+    try:
+        has_dlpack = hasattr(given, "__dlpack__")
+        if has_dlpack and given.__dlpack_device__()[0] in _DLPACK_HOST:
+            return _numpy(np.from_dlpack(given), None)
+        import cupy
+
+        with stream or contextlib.nullcontext():
+            array = cupy.from_dlpack(given) if has_dlpack else cupy.asarray(given)
+    except ImportError:
+        raise ToolchainError("An array on a GPU needs CuPy. `rustkernel doctor` says how to install it.") from None
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Refusal(f"its memory cannot be shared ({error})", "Pass a NumPy or CuPy array.") from None
+    try:
+        is_read_only = given.__cuda_array_interface__["data"][1]
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        is_read_only = False
+    return *_cupy(array, None)[:4], not is_read_only
+
+
+def _masked(given: Any, stream: Any) -> Description:
+    raise Refusal("the array is masked, and a kernel would not see the mask", "Pass {}.filled(value) or {}.data.")
+
+
+def _refuse(given: Any, stream: Any) -> Description:
+    # An interface may also be set on the object and not on its class.
+    if hasattr(given, "__cuda_array_interface__"):
+        return _foreign(given, stream)
+    got = "None" if given is None else f"a value of type {type(given).__name__}"
+    raise Refusal(f"it got {got}", "Pass a NumPy, CuPy or PyTorch array, such as np.array({}, dtype).")

@@ -1,0 +1,182 @@
+"""Checks a call's arguments against a kernel's signature. Every launch passes here, so it is written to be quick."""
+
+import itertools
+import math
+import struct
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rustkernel.errors import ArgumentError
+from rustkernel.launch import arrays, contracts, geometry, layouts, values
+from rustkernel.launch.arrays import Refusal
+from rustkernel.launch.launch import Buffer, Entry, Launch, Options, Unit
+from rustkernel.signature import Parameter, Signature
+
+# Rust wants even an empty slice's pointer aligned and not null.
+_NOWHERE = 1 << 12
+
+Taker = Callable[[Any, list[Any], list[Buffer], Any], None]
+"""Checks one argument, and adds it to a launch's values and buffers. The last argument is the stream."""
+
+
+class Binder:
+    def __init__(self, unit: Unit, signature: Signature) -> None:
+        self.signature = signature
+        if opaque := next((parameter for parameter in signature.parameters if parameter.kind == "opaque"), None):
+            raise ArgumentError(f"{signature.name}: `{opaque.name}` is {opaque.rust}. {_sentence(opaque.problem)}")
+        made = [_taker(parameter) for parameter in signature.parameters]
+        self._takers = [take for _, take in made]
+        self._entry = Entry(unit, signature, struct.Struct("<" + "".join(code for code, _ in made)))
+        self._planner = geometry.Planner(signature, unit.artifact.request.arch)
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any], options: Options) -> Launch:
+        signature, stream = self.signature, options.stream
+        if keywords or len(args) != len(self._takers):
+            args = arrange(signature, args, keywords)
+        packed: list[Any] = []
+        buffers: list[Buffer] = []
+        for take, given in zip(self._takers, args):  # noqa: B905  The lengths are equal, and `strict` is slow.
+            try:
+                take(given, packed, buffers, stream)
+            except Refusal as refusal:
+                raise refused(signature, signature.parameters[self._takers.index(take)], refusal) from None
+        gpu = self._place(buffers)
+        if signature.contract.requires:
+            contracts.require(signature, args, buffers)
+        constants = self._constants(keywords) if signature.constants else _NO_CONSTANTS
+        grid, block, shared_bytes = self._planner.plan(options, buffers)
+        return Launch(self._entry, grid, block, shared_bytes, packed, buffers, gpu, constants)
+
+    def _place(self, buffers: list[Buffer]) -> int | None:
+        """The GPU that holds the arrays. They must agree, and one that is written must overlap no other."""
+        gpu = None
+        for a, b in itertools.combinations(buffers, 2):
+            if a.gpu == b.gpu:
+                if a.parameter.mutable or b.parameter.mutable:
+                    low, high = (a, b) if a.address < b.address else (b, a)
+                    if high.address - low.address < low.array.nbytes and high.array.size:
+                        raise self._overlap(*((a, b) if a.parameter.mutable else (b, a)))
+            elif a.gpu is not None and b.gpu is not None:
+                where = f"`{a.parameter.name}` is on GPU {a.gpu} and `{b.parameter.name}` on GPU {b.gpu}"
+                raise ArgumentError(f"{self.signature.name}: {where}. Move them to one GPU.")
+        for buffer in buffers:
+            if buffer.gpu is not None:
+                gpu = buffer.gpu
+        return gpu
+
+    def _overlap(self, written: Buffer, other: Buffer) -> ArgumentError:
+        return ArgumentError(
+            f"{self.signature.name}: `{written.parameter.name}` is {written.parameter.rust}, which Rust lets nothing "
+            f"else overlap, but it shares memory with `{other.parameter.name}`. Pass {other.parameter.name}.copy()."
+        )
+
+    def _constants(self, keywords: Mapping[str, Any]) -> dict[str, bytes]:
+        contents = {}
+        for symbol, constant in self.signature.constants:
+            try:
+                if constant.layout is None:
+                    raise Refusal("Python cannot fill it", _sentence(constant.problem))
+                if constant.name in keywords:
+                    contents[symbol] = values.pack(constant.layout, keywords[constant.name])
+                else:
+                    contents[symbol] = bytes(constant.layout.size)
+                    advice = f"the constant `{constant.name}` is all zeros. Pass {constant.name}=… to fill it."
+                    warnings.warn(f"{self.signature.name}: {advice}", stacklevel=5)
+            except Refusal as refusal:
+                raise refused(self.signature, constant, refusal) from None
+        return contents
+
+
+_NO_CONSTANTS: Mapping[str, bytes] = {}
+
+
+def arrange(signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+    """The arguments in the order of the parameters. Keywords for generics and constants are left for others."""
+    names = [parameter.name for parameter in signature.parameters]
+    others = signature.keywords
+    if len(args) > len(names):
+        problem = f"takes {len(names)} argument{'s' * (len(names) != 1)}, but got {len(args)}"
+    elif unknown := [name for name in keywords if name not in names and name not in others]:
+        problem = f"has no parameter `{unknown[0]}`"
+    elif twice := [name for name in names[: len(args)] if name in keywords]:
+        problem = f"got `{twice[0]}` both by position and by name"
+    elif missing := [name for name in names[len(args) :] if name not in keywords]:
+        problem = f"got no argument for `{'`, `'.join(missing)}`"
+    else:
+        return [*args, *(keywords[name] for name in names[len(args) :])]
+    raise ArgumentError(f"{signature.name} {problem}. Call it as it is declared:\n    {signature}")
+
+
+def refused(signature: Signature, parameter: Parameter, refusal: Refusal) -> ArgumentError:
+    fix = refusal.fix.replace("{}", parameter.name)
+    return ArgumentError(f"{signature.name}: `{parameter.name}` is {parameter.rust}, but {refusal.reason}. {fix}")
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def _taker(parameter: Parameter) -> tuple[str, Taker]:
+    """The `struct` codes of a parameter, and its taker."""
+    assert parameter.layout
+    if parameter.kind != "value":
+        return "".join("Q" if size == 8 else "I" for size in parameter.sizes), _array_taker(parameter)
+    code, convert = values.converter(parameter.layout)
+    return code, lambda given, packed, buffers, stream: packed.append(convert(given))
+
+
+def _array_taker(parameter: Parameter) -> Taker:
+    layout, kind, mutable = parameter.layout, parameter.kind, parameter.mutable
+    assert layout
+    wanted, align, describe = layouts.dtype(layout), layout.align, arrays.describe
+    has_rows = parameter.space is not None and parameter.space.rank == 2
+
+    def take(given: Any, packed: list[Any], buffers: list[Buffer], stream: Any) -> None:
+        if kind == "reference" and not mutable and not arrays.is_array(given):
+            given = np.frombuffer(values.pack(layout, given), wanted)
+        array, address, gpu, is_contiguous, is_writable = describe(given, stream)
+        if array.dtype is wanted:
+            shape, length = array.shape, array.size
+        else:
+            shape = layouts.element_shape(layout, array.dtype, array.shape)
+            length = math.prod(shape)
+        if not is_contiguous:
+            back = ", and copy the result back" if mutable else ""
+            library = "np" if gpu is None else "cupy"
+            fix = "{}.contiguous()" if hasattr(given, "contiguous") else f"{library}.ascontiguousarray({{}})"
+            raise Refusal("the array is not contiguous in row order: it is strided or transposed", f"Pass {fix}{back}.")
+        # A host array is copied to the start of an allocation, which suits any alignment.
+        if address % align and length and (gpu is not None or not array.flags.aligned):
+            raise Refusal(f"the array does not start at a multiple of {align} bytes", "Pass {}.copy().")
+        if mutable and not is_writable:
+            raise Refusal("the array is read-only", "Pass a writable one, such as {}.copy().")
+        buffers.append(Buffer(parameter, given, array, address, gpu, shape, len(packed)))
+        if kind == "slice":
+            packed += address if length else _NOWHERE, length
+            if has_rows:
+                packed += _row_width(parameter, shape)
+        elif kind == "reference" and length != 1:
+            raise Refusal(f"the array has {length} elements", "Pass an array of one, or make the parameter a slice.")
+        else:
+            packed.append(address if length else _NOWHERE)
+
+    return take
+
+
+def _row_width(parameter: Parameter, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Checks the rows of a 2-D output, and gives their width if the kernel takes it."""
+    assert parameter.space
+    width = parameter.space.width
+    if width is None:
+        if len(shape) < 2:
+            raise Refusal(f"an array of shape {shape} has no rows to take the width from", "Pass {}.reshape(rows, -1).")
+        if shape[-1] >= 1 << 32:
+            raise Refusal(f"its rows of {shape[-1]} are too wide for a u32", "Reshape it.")
+        return (shape[-1],)
+    if len(shape) > 1 and all(math.prod(shape[axis:]) != width for axis in range(1, len(shape))):
+        fix = f"Pass an array with rows of {width}, or use Runtime2DIndex, which takes the width from the array."
+        raise Refusal(f"the array's rows are {shape[-1]} wide", fix)
+    return ()

@@ -1,0 +1,91 @@
+"""A launch that has passed its checks: all that a device needs to run it."""
+
+import dataclasses
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rustkernel.artifact import Artifact
+from rustkernel.errors import Triple
+from rustkernel.launch import arrays
+from rustkernel.signature import Parameter, Signature
+
+
+class Options(NamedTuple):
+    """What `k[grid, block]` and `k.on(...)` have set."""
+
+    grid: Triple | None = None
+    block: Triple | None = None
+    shared_bytes: int | None = None
+    device: str | None = None
+    stream: Any = None
+
+
+@dataclass(eq=False)
+class Unit:
+    """An artifact in use. Each device loads it once, and keeps its statics from launch to launch."""
+
+    artifact: Artifact
+    loaded: dict[object, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Entry:
+    """One kernel of a unit."""
+
+    unit: Unit
+    signature: Signature
+    packer: struct.Struct
+    """Lays a launch's `values` end to end."""
+    loaded: dict[object, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Buffer:
+    parameter: Parameter
+    source: Any
+    """What the caller passed."""
+    array: Any
+    """A NumPy or CuPy array over the same memory."""
+    address: int
+    gpu: int | None
+    shape: tuple[int, ...]
+    """Counted in Rust's elements, which may be arrays or structs."""
+    slot: int
+    """Where the pointer stands in the launch's `values`."""
+
+
+@dataclass(slots=True, eq=False)
+class Launch:
+    entry: Entry
+    grid: Triple
+    block: Triple
+    shared_bytes: int
+    values: list[Any]
+    """One for each PTX parameter. A device replaces the pointers that it cannot use as they are."""
+    buffers: list[Buffer]
+    gpu: int | None
+    """The GPU that holds the arrays, if any does."""
+    constants: Mapping[str, bytes]
+    """What constant memory must hold, by PTX name."""
+
+    def over(self, replacements: Mapping[Buffer, Any]) -> "Launch":
+        """The same launch with some arrays replaced by others like them."""
+        values, buffers, gpu = list(self.values), [], None
+        for buffer in self.buffers:
+            if buffer in replacements:
+                array, address, home, _, _ = arrays.describe(replacements[buffer])
+                buffer = Buffer(buffer.parameter, array, array, address, home, buffer.shape, buffer.slot)
+                values[buffer.slot] = address if array.size else values[buffer.slot]
+            buffers.append(buffer)
+            gpu = gpu if buffer.gpu is None else buffer.gpu
+        return dataclasses.replace(self, values=values, buffers=buffers, gpu=gpu)
+
+    def copy(self) -> "Launch":
+        """The same launch, writing to copies."""
+        return self.over({buffer: arrays.copy(buffer.array) for buffer in self.written})
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.parameter.mutable]

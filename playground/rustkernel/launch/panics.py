@@ -1,0 +1,80 @@
+"""Turns a panic record, as ptx_panics.py lays it out, into a KernelPanic."""
+
+import struct
+from collections.abc import Callable, Iterator
+
+from rustkernel.artifact import Artifact
+from rustkernel.compilers import diagnostics, ptx_panics
+from rustkernel.errors import KernelFault, KernelPanic
+from rustkernel.launch import formatting
+from rustkernel.launch.formatting import Spec
+
+Peek = Callable[[int, int], bytes | None]
+"""Reads so many bytes at a device address, or gives None if the host cannot reach them."""
+
+_Item = tuple[str, int, int]
+_LONGEST_TEXT = 2000
+
+
+def read(artifact: Artifact, record: bytes, peek: Peek) -> KernelFault:
+    site, count, *where, a, b = struct.unpack_from("<II8x3I4x3I4xQQ", record)
+    if not 0 < site <= len(artifact.sites):
+        return KernelFault("the kernel wrote over memory that is not its own. Run it on the simulator to find where.")
+    found = artifact.sites[site - 1]
+    items = []
+    for position in range(min(count, ptx_panics.MOST_ITEMS - 1)):
+        *pair, number = struct.unpack_from("<QQI", record, ptx_panics.HEADER_BYTES + position * ptx_panics.ITEM_BYTES)
+        items.append((artifact.sites[number].text, *pair))
+    message = found.text.replace("<a>", str(a)).replace("<b>", str(b))
+    message += _Message(iter(items), peek).until_break(Spec())[0] + "…" * (count > len(items))
+    thread, block = (where[0], where[1], where[2]), (where[3], where[4], where[5])
+    return explain(KernelPanic(message, found.place, block, thread), artifact)
+
+
+def explain(fault: KernelFault, artifact: Artifact) -> KernelFault:
+    """Adds the source line and the thread to a fault's text."""
+    lines = [fault.message]
+    if fault._place:
+        lines.append(diagnostics.excerpt(artifact.request.cells, fault._place))
+    lines.append(f"in block {fault.block}, thread {fault.thread}. Your arrays and the GPU are still usable.")
+    fault.args = ("\n".join(lines),)
+    return fault
+
+
+class _Message:
+    """The items of a message. A template is followed by `argument` and its items for each value, then by `end`."""
+
+    def __init__(self, items: Iterator[_Item], peek: Peek) -> None:
+        self._items, self._peek = items, peek
+
+    def until_break(self, spec: Spec) -> tuple[str, str]:
+        """The text up to the next `argument` or `end` at this depth, and which of those it was."""
+        render, stop = self._pieces()
+        return render(spec), stop
+
+    def _pieces(self) -> tuple[Callable[[Spec], str], str]:
+        pieces: list[Callable[[Spec], str]] = []
+        stop = "end"
+        for text, a, b in self._items:
+            if text in ("argument", "end"):
+                stop = text
+                break
+            pieces.append(self._piece(text, a, b))
+        return lambda spec: "".join(piece(spec) for piece in pieces), stop
+
+    def _piece(self, text: str, a: int, b: int) -> Callable[[Spec], str]:
+        kind, _, rest = text.partition(" ")
+        if kind == "template":
+            arguments, stop = [], self._pieces()[1]
+            while stop == "argument":
+                argument, stop = self._pieces()
+                arguments.append(argument)
+            template = self._peek(a, b) or b"\x01?"
+            return lambda _: formatting.fill(template, arguments)
+        if kind == "str":
+            data = self._peek(a, min(b, _LONGEST_TEXT)) if b else b""
+            string = "?" if data is None else data.decode(errors="replace")
+            return lambda spec: formatting.text(string, rest, spec) if rest else string
+        if kind in ("literal", "unknown"):
+            return lambda _: rest if kind == "literal" else "?"
+        return lambda spec: formatting.primitive(kind, rest, a | b << 64, spec)

@@ -1,0 +1,29 @@
+"""What a module's kernels have left for the host in its statics: printed text, and a panic."""
+
+from typing import Protocol
+
+from rustkernel.artifact import Artifact
+from rustkernel.compilers import ptx_panics
+from rustkernel.errors import KernelFault
+from rustkernel.launch import panics
+
+
+class Statics(Protocol):
+    """A module as one device has loaded it."""
+
+    addresses: dict[str, int]
+
+    def peek(self, address: int, size: int) -> bytes | None: ...
+
+    def poke(self, symbol: str, data: bytes) -> None: ...
+
+
+def collect(artifact: Artifact, statics: Statics) -> tuple[str, KernelFault | None]:
+    """Reads the reports, and clears them for the next launch."""
+    fault = None
+    if artifact.sites:
+        record = statics.peek(statics.addresses[ptx_panics.RECORD], ptx_panics.RECORD_BYTES)
+        if record and any(record[:4]):
+            statics.poke(ptx_panics.RECORD, bytes(8))
+            fault = panics.read(artifact, record, statics.peek)
+    return "", fault

@@ -1,0 +1,100 @@
+"""Compiling source, and saving and loading the result."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rustkernel import arch as architectures
+from rustkernel import compilers, devices, storage
+from rustkernel.artifact import Artifact, Cell, Request
+from rustkernel.compilers import pasted
+from rustkernel.errors import ArgumentError, Diagnostic
+from rustkernel.family import Family, Library
+from rustkernel.kernel import Kernel
+from rustkernel.launch.launch import Options
+
+
+class Module:
+    """Compiled kernels. Each is an attribute, and `m["name"]` works whatever the name."""
+
+    def __init__(self, artifacts: Sequence[Artifact], cached: bool = False) -> None:
+        self._library = library = Library(artifacts)
+        self.compiler: str = artifacts[0].request.compiler
+        self.cached = cached
+        self.warnings: list[Diagnostic] = list(artifacts[0].diagnostics)
+        self.kernels = {one.name: Kernel(Family(library, one), Options(), {}) for one in artifacts[0].signatures}
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in self.kernels:
+            raise _NoSuchKernel(f"This module has no kernel `{name}`. It has {', '.join(self.kernels) or 'none'}.")
+        return self.kernels[name]
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name == "kernels":
+            raise AttributeError(name)
+        return self[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.kernels]
+
+    def __repr__(self) -> str:
+        made = f"compiled by {self._library.base.artifact}{' (cached)' if self.cached else ''}"
+        return "\n".join([*(str(kernel.signature) for kernel in self.kernels.values()), made])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self._library.encode(),)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file that `rk.load` opens, even on a machine with no Rust."""
+        try:
+            storage.write_atomically(Path(path).expanduser().resolve(), self._library.encode())
+        except OSError as error:
+            raise ArgumentError(
+                f"The module cannot be saved as {path}: {error.strerror}. Choose another path."
+            ) from None
+
+
+class _NoSuchKernel(ArgumentError, KeyError, AttributeError):
+    __str__ = Exception.__str__
+
+
+def compile(
+    source: str, compiler: str = "auto", arch: str | None = None, defines: Mapping[str, Any] | None = None
+) -> Module:
+    """Compiles Rust source that holds `#[kernel]` functions.
+
+    `arch` is by default this machine's GPU's, or sm_90 with none. `defines` sets the source's `const` items by name.
+    """
+    return build([Cell("cell", pasted.clean(source))], compiler, arch, defines)
+
+
+def build(
+    cells: Sequence[Cell],
+    compiler: str = "auto",
+    arch: str | None = None,
+    defines: Mapping[str, Any] | None = None,
+    force: bool = False,
+) -> Module:
+    target = devices.default_arch() if arch is None else arch
+    architectures.number(target)
+    artifact, cached = compilers.obtain(Request(tuple(cells), compilers.choose(compiler), target), force)
+    return Module([artifact], cached)
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """Opens a file that `Module.save` wrote."""
+    try:
+        data = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    return Module(storage.decode(data, str(path)))
+
+
+# Pickles name these two functions, so they keep their names, their module and their arguments.
+def restore(data: bytes) -> Module:
+    return Module(storage.decode(data, "This pickle"))
+
+
+def restore_kernel(data: bytes, name: str, options: Mapping[str, Any], bound: Mapping[str, Any]) -> Kernel:
+    return Kernel(restore(data)[name]._family, Options(**options), bound)
