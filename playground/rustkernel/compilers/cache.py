@@ -36,7 +36,7 @@ def get(key: str) -> Artifact | None:
     if artifact.libdevice and nvidia.libdevice_digest() not in (None, artifact.libdevice):
         return None
     with contextlib.suppress(OSError):
-        path.touch()
+        _mark_used(path)
     return artifact
 
 
@@ -44,7 +44,9 @@ def put(key: str, artifact: Artifact) -> None:
     folder = settings.cache()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        storage.write_atomically(folder / f"{key}.rkm", storage.encode([artifact]))
+        storage.write_atomically(path := folder / f"{key}.rkm", storage.encode([artifact]))
+        with contextlib.suppress(FileNotFoundError):
+            _mark_used(path)
         _trim()
     except OSError as error:
         advice = f"Modules cannot be cached in {folder}: {error.strerror}. Set RUSTKERNEL_CACHE to a writable folder."
@@ -60,6 +62,11 @@ def describe() -> str:
 def clear() -> None:
     for path, _ in _files(_ENTRY):
         Path(path).unlink(missing_ok=True)
+
+
+def _mark_used(path: Path) -> None:
+    # The file system's own clock is too coarse to order two uses in a row.
+    os.utime(path, ns=(time.time_ns(),) * 2)
 
 
 def _trim() -> None:

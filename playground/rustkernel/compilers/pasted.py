@@ -20,7 +20,7 @@ def clean(source: str) -> str:
     if broken := re.search("[\ud800-\udfff]", source):
         line = source.count("\n", 0, broken.start()) + 1
         raise ArgumentError(f"Line {line} of the source holds bytes that are not text. Save it as UTF-8.")
-    source = re.sub(r"\r+\n?", "\n", source)
+    source = re.sub(r"\r*\n|\r", "\n", source)
     lines = _PIECE.sub(lambda m: " " if m["space"] else "" if m["invisible"] else m[0], source).split("\n")
     filled = [number for number, line in enumerate(lines) if line.strip()]
     for number in filled[:1] + filled[-1:]:

@@ -10,8 +10,6 @@ from typing import Any
 
 import cupy
 from cupy.cuda import runtime
-from cupy.cuda.driver import CUDADriverError
-from cupy.cuda.runtime import CUDARuntimeError
 
 from rustkernel import arch, ptx
 from rustkernel.artifact import Artifact
@@ -20,6 +18,7 @@ from rustkernel.errors import ArgumentError, Error, KernelFault, MemoryFault, To
 from rustkernel.launch.launch import Entry, Launch
 from rustkernel.toolchain import nvidia
 
+CUDADriverError, CUDARuntimeError = cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError
 ERRORS = CUDADriverError, CUDARuntimeError
 
 _OUT_OF_MEMORY, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 2, 218, 222, 701

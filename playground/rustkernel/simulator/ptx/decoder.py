@@ -63,7 +63,7 @@ def _move(form: Form, code: Code) -> Action:
     width = ptx.bits(form.type) // max(len(targets), len(sources))
     writes = [operands.writer(code, target, f"b{width}" if targets[1:] else form.type) for target in targets]
     reads = [operands.reader(code, source, f"b{width}" if sources[1:] else form.type) for source in sources]
-    whole, part = dtype(f"b{ptx.bits(form.type)}") if form.type != "pred" else None, dtype(f"b{width}")
+    whole, part = dtype(f"b{ptx.bits(form.type)}"), dtype(f"b{width}")
 
     def pack(group: Group) -> None:
         moved = (read(group).astype(whole) << width * number for number, read in enumerate(reads))

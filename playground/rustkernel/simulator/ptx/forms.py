@@ -77,10 +77,12 @@ def is_float(kind: str) -> bool:
 def dtype(kind: str) -> np.dtype[Any]:
     """How a PTX type is held. Packed pairs and bf16 are held as their bits."""
     bits = ptx.bits(kind)
-    if bits not in (1, 8, 16, 32, 64):
+    if bits == 1:
+        return np.dtype(bool)
+    if bits not in (8, 16, 32, 64):
         raise Unsupported(f"the simulator has no .{kind} values")
     letter = "f" if kind in ("f16", "f32", "f64") else "i" if kind[0] == "s" and "x" not in kind else "u"
-    return np.dtype(bool if kind == "pred" else f"{letter}{bits // 8}")
+    return np.dtype(f"{letter}{bits // 8}")
 
 
 def unsigned(value: Array) -> Array:

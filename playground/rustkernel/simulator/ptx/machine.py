@@ -81,7 +81,6 @@ class Batch:
         self._meeting: dict[Spot, list[Group]] = collections.defaultdict(list)
 
     def run(self, frame: Frame) -> None:
-        self._whole = Group(self, self.lanes, frame, [Registers(frame.code.blank)])
         self._send(Group(self, self.lanes, frame, [Registers(frame.code.blank)]), frame.code.blocks[0])
         while self._ready or self._wake():
             spot = min(self._ready)
@@ -212,7 +211,7 @@ class Batch:
 
     def _free(self, waiting: dict[Spot, tuple[Group, Block, warps.Meeting]]) -> dict[Spot, Array]:
         """Which lanes have been joined by all for whom they wait. Threads that have left count as come."""
-        alive = warps.masks(self._whole, self._alive)
+        alive = np.packbits(np.pad(self._alive, [(0, 0), (0, -self.threads % 32)]), bitorder="little").view(np.uint32)
         # Plain barriers pair up across the arms of a branch. Threads that exchange values must be at one instruction.
         come: dict[object, Array] = collections.defaultdict(lambda: np.zeros_like(alive))
         kinds = {spot: spot if meeting.action else bool(meeting.members) for spot, (_, _, meeting) in waiting.items()}

@@ -1,0 +1,33 @@
+"""Runs the GPU tests and benchmarks of a pack that gpu_pack.py made. Any arguments go to pytest."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+PACK = Path(__file__).resolve().parents[1]
+PATHS = [str(PACK / part) for part in ("playground", "magics", "site")]
+ENVIRONMENT = os.environ | {
+    "PYTHONPATH": os.pathsep.join([*PATHS, *filter(None, [os.environ.get("PYTHONPATH")])]),
+    "RUSTKERNEL_CACHE": str(PACK / "cache"),
+    "RUSTKERNEL_ARCH": (PACK / "arch").read_text(),
+}
+
+
+def python(*arguments: str) -> int:
+    return subprocess.run([sys.executable, *arguments], cwd=PACK, env=ENVIRONMENT).returncode
+
+
+def main() -> int:
+    wheels = map(str, (PACK / "wheels").glob("*.whl"))
+    install = ("-m", "pip", "install", "-q", "--no-index", "--no-deps", "--no-compile", "--target=site", *wheels)
+    if not (PACK / "site").exists() and python(*install):
+        return 1
+    # With no GPU every test would skip, and that would look like success.
+    if python("-c", "from rustkernel.devices import cuda; raise SystemExit(cuda.absence())"):
+        return 1
+    return python("-m", "pytest", "-q", "-m", "gpu", *sys.argv[1:]) | python("benchmarks/gpu.py")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

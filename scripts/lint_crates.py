@@ -1,0 +1,18 @@
+"""Runs rustfmt and clippy on the project's crates, with the toolchain that compiles cells."""
+
+import subprocess
+import sys
+
+from rustkernel.toolchain import crates, rust
+
+toolchain = rust.provide()
+for arguments in (
+    ["fmt", "--check"],
+    ["clippy", "-q", "--locked", "-pcuda-device-macros", "--", "-Dwarnings"],
+    ["clippy", "-q", "--locked", "-pcuda-device", f"--target={crates.TARGET}", "-Zbuild-std=core", "--", "-Dwarnings"],
+):
+    # Left to itself, cargo would prefer the user's own cargo-fmt and cargo-clippy.
+    command = [str(toolchain.sysroot / f"bin/cargo-{arguments[0]}"), *arguments]
+    environment = toolchain.environment() | {"CARGO": str(toolchain.cargo)}
+    if status := subprocess.run(command, cwd=crates.SOURCE, env=environment).returncode:
+        sys.exit(status)

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from rustkernel.devices import cuda
+from support import build
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _settings(tmp_path_factory):
+    """The tests get a cache of their own, unless they are given a packed one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RUSTKERNEL_CACHE", os.environ.get("RUSTKERNEL_CACHE") or str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RUSTKERNEL_COMPILER", "rustc")
+        for name in ("RUSTKERNEL_DEVICE", "PYTHONUNBUFFERED"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := cuda.absence()):
+        pytest.skip(reason)
+
+
+@pytest.fixture(params=[pytest.param("sim", marks=pytest.mark.twin), pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Runs a test on the simulator, and again on the GPU."""
+    monkeypatch.setenv("RUSTKERNEL_DEVICE", request.param)
+    return request.param
+
+
+@pytest.fixture(params=["rustc"])
+def compiler(request):
+    return request.param
+
+
+@pytest.fixture
+def kernels(compiler):
+    """Gives the module of a file in kernels/."""
+    return lambda name: build(name, compiler)
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUSTKERNEL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,0 +1,282 @@
+"""PTX instructions on Python integers and fractions, one value at a time, from the PTX ISA manual.
+
+A case is an instruction, the types of its operands with the result first, and a function on the operands' bits.
+The function gives None where the manual leaves the result open.
+"""
+
+import itertools
+import math
+import operator
+from fractions import Fraction
+
+# Bits of exponent and of fraction.
+FLOATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
+MODES = ("rn", "rz", "rm", "rp")
+INTEGERS = [f"{sign}{bits}" for sign in "us" for bits in (16, 32, 64)]
+CASES = {}
+
+
+def width(kind):
+    return 1 if kind == "pred" else int(kind.lstrip("bsuf").removesuffix("x2")) * (2 if "x2" in kind else 1)
+
+
+def decode(kind, bits):
+    """An int, or for a float a Python float, which holds any of them exactly."""
+    if kind not in FLOATS:
+        return bits - (bits >> width(kind) - 1 << width(kind)) if kind[0] == "s" else bits
+    e, f = FLOATS[kind]
+    exponent, fraction, sign = bits >> f & (1 << e) - 1, bits & (1 << f) - 1, -1.0 if bits >> e + f else 1.0
+    if exponent == (1 << e) - 1:
+        return math.nan if fraction else sign * math.inf
+    return sign * math.ldexp(fraction + (bool(exponent) << f), max(exponent, 1) - (1 << e - 1) + 1 - f)
+
+
+def encode(kind, value, mode="rn"):
+    """The bits of an exact value: an int, a Fraction, or a float."""
+    if kind not in FLOATS:
+        return int(value) % (1 << width(kind))
+    e, f = FLOATS[kind]
+    infinity = (1 << e) - 1 << f
+    if isinstance(value, float) and not (math.isfinite(value) and value):
+        return (
+            infinity + 1 if math.isnan(value) else (math.copysign(1, value) < 0) << e + f | (infinity if value else 0)
+        )
+    negative, size, least = value < 0, abs(Fraction(value)), 2 - (1 << e - 1)
+    power = size.numerator.bit_length() - size.denominator.bit_length()
+    power = max(power - (size < Fraction(2) ** power), least) if size else least
+    outwards = mode == ("rm" if negative else "rp")
+    units = (round if mode == "rn" else math.ceil if outwards else math.floor)(size / Fraction(2) ** (power - f))
+    return negative << e + f | min(units + (power - least << f), infinity - (mode != "rn" and not outwards))
+
+
+def flush(kind, value):
+    return math.copysign(0.0, value) if abs(value) < 2.0 ** (2 - (1 << FLOATS[kind][0] - 1)) else value
+
+
+def add(name, types, function, mode="rn"):
+    """`function` takes and gives values. `.ftz` and `.sat` in the name are applied round it."""
+
+    def on_bits(*given):
+        values = [decode(kind, bits) for kind, bits in zip(types[1:], given, strict=True)]
+        if ".ftz" in name:
+            values = [
+                flush(kind, value) if kind in FLOATS else value for kind, value in zip(types[1:], values, strict=True)
+            ]
+        result = function(*values)
+        if result is None or types[0] not in FLOATS:
+            return result if result is None else encode(types[0], result)
+        rounded = decode(types[0], encode(types[0], result, mode))
+        if ".ftz" in name:
+            # The manual does not say whether a result is flushed before it is rounded or after.
+            if flush(types[0], rounded) and math.isfinite(rounded) and abs(result) < abs(rounded) == 2.0**-126:
+                return None
+            rounded = flush(types[0], rounded)
+        return encode(types[0], (min(rounded, 1.0) if rounded > 0 else 0.0) if ".sat" in name else rounded)
+
+    CASES[name] = types, on_bits
+
+
+def clamp(kind, value):
+    low = -(1 << width(kind) - 1) if kind[0] == "s" else 0
+    return min(max(value, low), low + (1 << width(kind)) - 1)
+
+
+def quotient(a, b):
+    return math.trunc(Fraction(a, b))
+
+
+def field(kind, a, start, length):
+    start, length, top = start & 255, length & 255, width(kind) - 1
+    sign = a >> min(start + length - 1, top) & 1 if kind[0] == "s" and length else 0
+    return sum((a >> start + i & 1 if i < length and start + i <= top else sign) << i for i in range(top + 1))
+
+
+def insert(a, b, start, length):
+    mask = (1 << (length & 255)) - 1 << (start & 255)
+    return b & ~mask | a << (start & 255) & mask
+
+
+def permute(a, b, selector):
+    picks = [(selector >> 4 * i & 8, (b << 32 | a) >> 8 * (selector >> 4 * i & 7) & 255) for i in range(4)]
+    return sum((255 * (byte >> 7) if signed else byte) << 8 * i for i, (signed, byte) in enumerate(picks))
+
+
+def _integers(kind):
+    bits, double = width(kind), f"{kind[0]}{2 * width(kind)}"
+    for name, function in {
+        "add": operator.add,
+        "sub": operator.sub,
+        "mul.lo": operator.mul,
+        "mul.hi": lambda a, b: a * b >> bits,
+        "min": min,
+        "max": max,
+        "div": lambda a, b: quotient(a, b) if b else None,
+        "rem": lambda a, b: a - b * quotient(a, b) if b else None,
+    }.items():
+        add(f"{name}.{kind}", [kind] * 3, function)
+    add(f"mad.lo.{kind}", [kind] * 4, lambda a, b, c: a * b + c)
+    add(f"mad.hi.{kind}", [kind] * 4, lambda a, b, c: (a * b >> bits) + c)
+    add(f"sad.{kind}", [kind] * 4, lambda a, b, c: abs(a - b) + c)
+    add(f"shr.{kind}", [kind, kind, "u32"], lambda a, by: a >> min(by, bits))
+    for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+        add(f"setp.{name}.{kind}", ["pred", kind, kind], getattr(operator, name))
+    if bits < 64:
+        add(f"mul.wide.{kind}", [double, kind, kind], operator.mul)
+        add(f"mad.wide.{kind}", [double, kind, kind, double], lambda a, b, c: a * b + c)
+    if bits > 16:
+        add(
+            f"bfe.{kind}",
+            [kind, kind, "u32", "u32"],
+            lambda a, at, n: field(kind, a, at, n) if max(at, n) < 256 else None,
+        )
+        add(f"bfind.{kind}", ["u32", kind], lambda a: max(a, ~a).bit_length() - 1)
+    if kind[0] == "s":
+        add(f"neg.{kind}", [kind] * 2, operator.neg)
+        add(f"abs.{kind}", [kind] * 2, abs)
+
+
+def _bits(kind):
+    bits = width(kind)
+    for name, function in {"and": operator.and_, "or": operator.or_, "xor": operator.xor}.items():
+        add(f"{name}.{kind}", [kind] * 3, function)
+    add(f"not.{kind}", [kind] * 2, operator.invert)
+    if kind == "pred":
+        return
+    add(f"shl.{kind}", [kind, kind, "u32"], lambda a, by: a << min(by, bits))
+    add(f"selp.{kind}", [kind, kind, kind, "pred"], lambda a, b, first: a if first else b)
+    if bits > 16:
+        add(f"popc.{kind}", ["u32", kind], int.bit_count)
+        add(f"clz.{kind}", ["u32", kind], lambda a: bits - a.bit_length())
+        add(f"brev.{kind}", [kind] * 2, lambda a: int(f"{a:0{bits}b}"[::-1], 2))
+        add(
+            f"bfi.{kind}",
+            [kind] * 3 + ["u32"] * 2,
+            lambda a, b, at, n: insert(a, b, at, n) if max(at, n) < 256 else None,
+        )
+
+
+def fused(a, b, c, mode):
+    if not all(map(math.isfinite, (a, b, c))):
+        return c if math.isfinite(a) and math.isfinite(b) else a * b + c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    signs = {math.copysign(1, a) * math.copysign(1, b), math.copysign(1, c)}
+    return exact or (-0.0 if signs == {-1} or (mode == "rm" and -1 in signs) else 0.0)
+
+
+def multiply(a, b):
+    return Fraction(a) * Fraction(b) if a and b and math.isfinite(a) and math.isfinite(b) else a * b
+
+
+def divide(a, b):
+    if b == 0:
+        return a * math.copysign(math.inf, b)
+    return Fraction(a) / Fraction(b) if a and math.isfinite(a) and math.isfinite(b) else a / b
+
+
+def root(a):
+    if not 0 < a < math.inf:
+        return math.nan if a < 0 else a
+    scaled = int(Fraction(a) * 4**700)
+    below = math.isqrt(scaled)
+    # A point inside the last unit stands for the irrational root: nothing that is rounded to lies there.
+    return Fraction(2 * below + (below**2 != scaled), 2**701)
+
+
+def extreme(pick):
+    return lambda a, b: (
+        b if math.isnan(a) else a if math.isnan(b) else pick(a, b, key=lambda x: (x, math.copysign(1, x)))
+    )
+
+
+def _arithmetic(kind, mode, flags=""):
+    operations = {
+        "add": (2, lambda a, b: fused(a, 1.0, b, mode)),
+        "sub": (2, lambda a, b: fused(b, -1.0, a, mode)),
+        "mul": (2, multiply),
+        "fma": (3, lambda a, b, c: fused(a, b, c, mode)),
+    }
+    if width(kind) > 16 and flags != ".sat":
+        operations |= {"div": (2, divide), "rcp": (1, lambda a: divide(1.0, a)), "sqrt": (1, root)}
+    for name, (count, function) in operations.items():
+        add(f"{name}.{mode}{flags}.{kind}", [kind] * (count + 1), function, mode)
+
+
+def _floats(kind):
+    for mode in MODES if width(kind) > 16 else ["rn"]:
+        _arithmetic(kind, mode)
+    for name, function in {"min": extreme(min), "max": extreme(max)}.items():
+        add(f"{name}.{kind}", [kind] * 3, function)
+    add(f"neg.{kind}", [kind] * 2, operator.neg)
+    add(f"abs.{kind}", [kind] * 2, abs)
+    for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+        test = getattr(operator, name)
+        add(f"setp.{name}.{kind}", ["pred", kind, kind], lambda a, b, test=test: a == a and b == b and test(a, b))
+        add(f"setp.{name}u.{kind}", ["pred", kind, kind], lambda a, b, test=test: a != a or b != b or test(a, b))
+    if width(kind) == 16:
+        for name in ("add.rn", "mul.rn", "fma.rn", "max", "neg"):
+            types, single = CASES[f"{name}.{kind}"]
+            CASES[f"{name}.{kind}x2"] = [f"{kind}x2"] * len(types), _on_halves(single)
+
+
+def _on_halves(single):
+    return lambda *pairs: single(*(pair >> 16 for pair in pairs)) << 16 | single(*(pair & 0xFFFF for pair in pairs))
+
+
+def _conversions():
+    every = [*INTEGERS, "u8", "s8"]
+    for target, source in itertools.permutations(every, 2):
+        add(f"cvt.{target}.{source}", [target, source], int)
+        if any(clamp(target, clamp(source, end)) != clamp(source, end) for end in (-(2**64), 2**64)):
+            add(f"cvt.sat.{target}.{source}", [target, source], lambda a, target=target: clamp(target, a))
+    wholes = dict(zip(MODES, (round, math.trunc, math.floor, math.ceil), strict=True))
+    for (mode, whole), kind in itertools.product(wholes.items(), ("f16", "f32", "f64")):
+        for integer in INTEGERS:
+
+            def to_integer(a, integer=integer, whole=whole, kind=kind):
+                if math.isnan(a):
+                    return 1 << width(integer) - 1 if 64 in (width(kind), width(integer)) else 0
+                return clamp(integer, whole(a) if math.isfinite(a) else a)
+
+            add(f"cvt.{mode}i.{integer}.{kind}", [integer, kind], to_integer)
+            add(f"cvt.{mode}.{kind}.{integer}", [kind, integer], int, mode)
+        add(
+            f"cvt.{mode}i.{kind}.{kind}",
+            [kind] * 2,
+            lambda a, f=whole: math.copysign(f(a), a) if math.isfinite(a) else a,
+        )
+    for narrow, wide in [("f16", "f32"), ("f16", "f64"), ("f32", "f64"), ("bf16", "f32")]:
+        add(f"cvt.{wide}.{narrow}", [wide, narrow], float)
+        for mode in MODES[:2] if narrow == "bf16" else MODES:
+            add(f"cvt.{mode}.{narrow}.{wide}", [narrow, wide], float, mode)
+    add("cvt.sat.f32.f32", ["f32"] * 2, float)
+
+
+def _others():
+    for mode in MODES:
+        _arithmetic("f32", mode, ".ftz")
+    _arithmetic("f32", "rn", ".sat")
+    for kind in ("f32", "f64"):
+        add(f"copysign.{kind}", [kind] * 3, lambda a, b: None if math.isnan(a) else math.copysign(b, a))
+        add(f"testp.finite.{kind}", ["pred", kind], math.isfinite)
+    add("max.NaN.f32", ["f32"] * 3, lambda a, b: math.nan if a != a or b != b else extreme(max)(a, b))
+    add("add.sat.s32", ["s32"] * 3, lambda a, b: clamp("s32", a + b))
+    add("prmt.b32", ["b32"] * 4, permute)
+    for how, limit in {"wrap": lambda by: by & 31, "clamp": lambda by: min(by, 32)}.items():
+        add(f"shf.l.{how}.b32", ["b32"] * 4, lambda a, b, by, limit=limit: (b << 32 | a) << limit(by) >> 32)
+        add(f"shf.r.{how}.b32", ["b32"] * 4, lambda a, b, by, limit=limit: (b << 32 | a) >> limit(by))
+    for x, y in itertools.product("us", repeat=2):
+
+        def dot(a, b, c, x=x, y=y):
+            return c + sum(decode(f"{x}8", a >> at & 255) * decode(f"{y}8", b >> at & 255) for at in range(0, 32, 8))
+
+        add(f"dp4a.{x}32.{y}32", ["b32"] * 4, dot)
+
+
+for _kind in INTEGERS:
+    _integers(_kind)
+for _kind in ("pred", "b16", "b32", "b64"):
+    _bits(_kind)
+for _kind in FLOATS:
+    _floats(_kind)
+_conversions()
+_others()

@@ -1,0 +1,157 @@
+import base64
+import io
+import re
+
+import numpy as np
+import pytest
+
+from support import SAXPY, plain, source
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+RUN = '%%rustkernel --run "saxpy(2.0, x, y, out)"'
+
+
+@pytest.fixture(scope="module")
+def _kernel():
+    import jupyter
+
+    with jupyter.started() as run:
+        assert not run("%load_ext rustkernel\n%env RUSTKERNEL_DEVICE=sim").error
+        yield run
+
+
+@pytest.fixture
+def cell(_kernel):
+    _kernel("%reset -f\nimport numpy as np\nx = np.arange(4, dtype='f4'); y = x * x; out = np.zeros_like(x)")
+    return _kernel
+
+
+def test_the_first_cell(cell):
+    result = cell(f'{RUN} --expect "2 * x + y"\n{SAXPY}')
+    (shown,) = result.displays
+    assert (result.error, result.stdout, result.stderr) == (None, "", "")
+    assert re.fullmatch(
+        r"saxpy ran on the simulator, compiled by rustc \S+ .*for sm_90\nAll 4 .* exactly.", result.text
+    )
+    assert WIDGET in shown
+    assert all(part in shown["text/html"] for part in ("✓ Right", "not GPU speed", "registers", "fma.rn.f32", "<img"))
+    assert "GB/s" not in shown["text/html"]
+    assert cell("out.tolist()").text == "[0.0, 3.0, 8.0, 15.0]"
+
+
+def test_a_cell_without_flags_lists_its_kernels_and_a_run_left_last_is_a_panel(cell):
+    assert cell(f"%%rustkernel\n{SAXPY}").stdout.startswith("fn saxpy(a: f32, x: &[f32]")
+    assert WIDGET in cell("saxpy(1.0, x, y, out)").displays[0]
+
+
+def test_a_wrong_result_shows_the_panel_and_raises(cell):
+    result = cell(f'{RUN} --expect "x + y"\n{SAXPY}')
+    assert "✗ Wrong" in result.displays[0]["text/html"]
+    assert result.traceback.startswith("Mismatch: saxpy: 3 of 4 elements of `out` differ")
+
+
+def test_expect_is_evaluated_first_and_the_arrays_are_written_once(cell):
+    cell("n = np.zeros(3, 'u4')")
+    assert not cell(f'%%rustkernel --run "increment(n)" --expect "n + 1"\n{source("basics")}').error
+    assert cell(f'%%rustkernel --run "increment(n)" --expect n\n{source("basics")}').error == "Mismatch"
+    assert cell("n.tolist()").text == "[2, 2, 2]"
+
+
+def test_braces_dollars_and_a_leading_minus_reach_the_expression(cell):
+    line = """%%rustkernel --quiet --run "saxpy(len('$x{y}') - 6, x, 0 * y, out)" --expect -x"""
+    result = cell(f"{line}\n{SAXPY}")
+    assert (result.error, result.text) == (None, "")
+
+
+@pytest.mark.parametrize("above", ["", "\n  \n"])
+def test_lines_are_numbered_as_jupyter_numbers_them(cell, above):
+    line = 9 + above.count("\n")
+    result = cell(f"{above}%%rustkernel\n{SAXPY.replace('y[j]', 'z[j]')}")
+    assert result.error == "CompileError"
+    assert f"cell:{line}:25" in result.traceback
+    assert not re.search(r"Traceback|\.py|/tmp", result.traceback)
+    panic = cell(f"{above}{RUN.replace('y, out', 'y[:3], out')}\n{SAXPY}")
+    assert f"{line} |         *o = a * x[j] + y[j];" in panic.traceback
+
+
+def test_a_warning_is_coloured_and_shown_again_from_the_cache(cell):
+    for _ in range(2):
+        said = cell(f"%%rustkernel --quiet\n{SAXPY.replace('let j', 'let idle = 0; let j')}").stderr
+        assert "\x1b[" in said
+        assert "unused variable: `idle`\n --> cell:7:9" in plain(said)
+
+
+@pytest.mark.parametrize("broken", [f"\n{SAXPY.replace('y[j]', 'y[j')}", f" --arch nonsense\n{SAXPY}"])
+def test_after_a_failed_build_the_old_kernel_raises(cell, broken):
+    cell(f"%%rustkernel\n{SAXPY}")
+    cell(f"%%rustkernel\n{source('basics')}")
+    cell("alias = saxpy[1, 4]")
+    assert cell(f"%%rustkernel{broken}").error
+    for name in ("saxpy", "alias"):
+        assert "from before its cell failed to build" in cell(f"{name}(2.0, x, y, out)").traceback
+    assert not cell("scale(x, 2.0, out)").error
+    assert not cell(f"{RUN}\n{SAXPY}").error
+
+
+def test_force_rebuilds(cell):
+    cell(f"%%rustkernel\n{SAXPY}")
+    assert "(cached)" in cell(f"%%rustkernel\n{SAXPY}").stdout
+    assert "(cached)" not in cell(f"%%rustkernel --force\n{SAXPY}").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "warning"), [("sum", "hides Python's builtin"), ("out", "replaces the ndarray"), ("lambda", "`lambda_`")]
+)
+def test_a_name_that_hides_another_is_warned_of(cell, name, warning):
+    assert warning in cell(f"%%rustkernel\n{SAXPY.replace('saxpy', name)}").stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--rn x", "Did you mean --run?"),
+        ("--run", "--run needs a value"),
+        ("--run saxpy(2.0, x, y, out)", "Put quotes round"),
+        ('--run "saxpy(', "a quote is not closed"),
+        ('--run "saxpy("', "must be a Python expression"),
+        ("--run saxpy", "does not call it"),
+        ('--run "saxpy(2.0, x, y, nowhere)"', "`nowhere` is not defined"),
+        ("--expect x", "Add --run"),
+        ("--device tpu", "no device 'tpu'"),
+        ("--quiet=yes", "takes no value"),
+    ],
+)
+def test_a_bad_flag_raises(cell, line, message):
+    result = cell(f"%%rustkernel {line}\n{SAXPY}")
+    assert result.error == "ArgumentError"
+    assert message in result.traceback
+
+
+def test_the_line_magic(cell):
+    assert re.search(r"ok +simulator +saxpy ran", cell("%rustkernel doctor").stdout)
+    assert "modules" in cell("%rustkernel cache").stdout
+    assert cell("%rustkernel nonsense").error == "ArgumentError"
+
+
+def picture(result):
+    from PIL import Image
+
+    data = re.search(r"base64,([^\"]+)", result.displays[0]["text/html"])[1]
+    return np.array(Image.open(io.BytesIO(base64.b64decode(data))))
+
+
+def test_a_2d_output_is_an_image_and_a_1d_one_a_line(cell):
+    cell(f"%%rustkernel\n{SAXPY}")
+    cell("x = np.linspace(0, 1, 3600, dtype='f4'); out = np.zeros_like(x)")
+    line, image = (picture(cell(f"saxpy(1.0, x, x, {out})")) for out in ("out", "out.reshape(60, 60)"))
+    assert 0 < (line[..., 3] > 0).mean() < 0.1
+    assert (image[..., 3] > 0).mean() > 0.3
+
+
+@pytest.mark.parametrize("shape", ["0", "()", "(9, 9, 3)", "(2, 3, 5, 6)", "(40, 2)", "(1, 7)", "100_001"])
+@pytest.mark.parametrize("value", ["1", "np.nan", "3e38"])
+def test_any_output_can_be_shown(cell, shape, value):
+    cell(f"%%rustkernel\n{SAXPY}")
+    result = cell(f"x = np.full({shape}, {value}, 'f4'); saxpy(0.0, x, x, x.copy())")
+    assert (result.error, result.stderr) == (None, "")
+    assert ("<img" in result.displays[0]["text/html"]) == (shape != "0")

@@ -1,0 +1,60 @@
+import hashlib
+import pickle
+
+import numpy as np
+import pytest
+
+import rustkernel as rk
+from support import build, floats, output_of, poison
+
+
+def test_a_saved_module_runs_with_no_toolchain_and_no_cache(tmp_path):
+    path = tmp_path / "a module; é.rkm"
+    build("basics").save(path)
+    code = f"""import numpy as np, rustkernel as rk
+x = np.arange(3, dtype=np.uint32)
+rk.load({str(path)!r}).increment(x)
+print(x)"""
+    nothing = tmp_path / "none"
+    assert output_of(code, RUSTKERNEL_HOME=nothing, RUSTKERNEL_CACHE=nothing, PATH="") == "[1 2 3]\n"
+    assert path.read_bytes().startswith(b"rustkernel 1 ")
+
+
+def test_a_pickled_module_keeps_its_lines(device):
+    with pytest.raises(rk.KernelPanic, match=r"9 \| +\*o = a\[j\] \* k;"):
+        pickle.loads(pickle.dumps(build("basics"))).scale(floats(3), 1.0, poison(4))
+
+
+def test_a_pickled_kernel_keeps_its_launch():
+    kernel, x = pickle.loads(pickle.dumps(build("basics").increment[1, 2].on("sim"))), np.zeros(3, np.uint32)
+    assert (kernel(x).device, x.tolist()) == ("sim", [1, 1, 0])
+
+
+def signed(body):
+    return b"rustkernel 1 " + hashlib.sha256(body).hexdigest().encode() + b"\n" + body
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data[:-50], "is damaged"),
+        (lambda data: data.replace(b"mul.rn", b"add.rn").replace(b"mul.f32", b"add.f32"), "is damaged"),
+        (lambda data: signed(b'[{"ptx": 1}]'), "is damaged"),
+        (lambda data: data.replace(b"rustkernel 1", b"rustkernel 2", 1), "has format 2.*Upgrade rustkernel"),
+        (lambda data: pickle.dumps(print), "is not a rustkernel module"),
+        (lambda data: b"", "is not a rustkernel module"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name(tmp_path, change, message):
+    path = tmp_path / "saved.rkm"
+    build("basics").save(path)
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(rk.ArgumentError, match=f"saved.rkm {message}"):
+        rk.load(path)
+
+
+def test_a_bad_path_is_refused(tmp_path):
+    with pytest.raises(rk.ArgumentError, match=r"cannot be saved as .*No such file"):
+        build("basics").save(tmp_path / "missing/saved.rkm")
+    with pytest.raises(rk.ArgumentError, match="cannot be read"):
+        rk.load(tmp_path / "missing")
