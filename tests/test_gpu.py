@@ -1,6 +1,7 @@
 """What only a GPU can show."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -94,6 +95,15 @@ def test_a_launch_on_a_stream_returns_while_the_kernel_runs(cupy):
     flag.set(np.ones(1, "u4"), other)
     rk.synchronize()
     assert was_running
+
+
+def test_several_threads_launch_one_kernel(scale, cupy):
+    queued, a, out = scale.on(stream=cupy.cuda.Stream.null), cupy.ones(8, "f4"), cupy.zeros((400, 8), "f4")
+    queued(a, 0.0, out[0])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: queued(a, row, out[row]), range(400)))
+    rk.synchronize()
+    assert out[:, 7].tolist() == list(range(400))
 
 
 def test_a_hundred_panics_leave_the_arrays_intact(scale, cupy):

@@ -17,6 +17,7 @@ def _simulator(monkeypatch):
     monkeypatch.setenv("RUSTKERNEL_DEVICE", "sim")
 
 
+@pytest.mark.twin
 @pytest.mark.parametrize(
     ("shift", "thread", "message"),
     [

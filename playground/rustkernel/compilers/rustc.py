@@ -24,7 +24,7 @@ def identity(request: Request) -> str:
 
 
 def build(request: Request) -> Artifact:
-    from rustkernel.compilers import llvm_ir, simt
+    from rustkernel.compilers import llvm_ir, llvm_stores, simt
 
     toolchain = rust.provide()
     libraries = crates.provide(toolchain)
@@ -33,6 +33,8 @@ def build(request: Request) -> Artifact:
     opt = [str(toolchain.llvm("opt")), "-S", *target, f"-passes={_PASSES}"]
     # There is no library to convert 128-bit integers, so llc is told to write those conversions out.
     llc = [str(toolchain.llvm("llc")), *target, "-O3", "-fp-contract=fast", "-expand-fp-convert-bits=64"]
+    # Strength reduction keeps both an index, for its bounds check, and a pointer in registers. ptxas does better alone.
+    llc.append("-disable-lsr")
     # LLVM's tools are slow to load, so they load while rustc works.
     with (
         tempfile.TemporaryDirectory(prefix="rustkernel-") as scratch,
@@ -48,7 +50,7 @@ def build(request: Request) -> Artifact:
             ir = _link(toolchain, ir, nvidia.require(nvidia.LIBDEVICE), request)
         ir = _output(process.finish(optimiser, llvm_ir.internalise(ir)), request)
         llvm_ir.check_optimised(ir, request.cells)
-        ptx = _output(process.finish(generator, ir), request)
+        ptx = _output(process.finish(generator, llvm_stores.sink(ir)), request)
     return simt.finish(request, toolchain.version, ptx, said, maths)
 
 

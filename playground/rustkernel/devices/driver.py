@@ -21,7 +21,9 @@ from rustkernel.toolchain import nvidia
 CUDADriverError, CUDARuntimeError = cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError
 ERRORS = CUDADriverError, CUDARuntimeError
 
-_OUT_OF_MEMORY, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 2, 218, 222, 701
+# Calling the RawKernel itself would convert each argument again, which takes as long as all our checks.
+_launch = cupy.cuda.driver.launchKernel
+_OUT_OF_MEMORY, _NO_CONTEXT, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 2, 201, 218, 222, 701
 _BAD_ADDRESS = (700, 714, 716, 717)
 _FATAL = (*_BAD_ADDRESS, 702, 710, 715, 718, 719)
 _FREE_SHARED_BYTES = 48 << 10
@@ -102,10 +104,11 @@ class Function:
             entry.unit.loaded[gpu] = Module(entry.unit.artifact, gpu)
         self.module: Module = entry.unit.loaded[gpu]
         self.raw = self.module.raw.get_function(entry.signature.symbol)
-        self._call, self._pack = self.raw.kernel, entry.packer.pack_into
+        self._handle, self._pack = self.raw.kernel.ptr, entry.packer.pack_into
         self._bytes = ctypes.create_string_buffer(entry.packer.size + 1)
-        start = ctypes.addressof(self._bytes)
-        self._pointers = tuple(cupy.cuda.function.CPointer(start + at) for at in entry.signature.offsets[:-1])
+        starts = [ctypes.addressof(self._bytes) + offset for offset in entry.signature.offsets]
+        self._pointers = (ctypes.c_void_p * len(starts))(*starts)
+        self._table = ctypes.addressof(self._pointers)
         self._lock = threading.Lock()
         self._shared_bytes = _FREE_SHARED_BYTES - entry.signature.shared_bytes
         if self.module.program.may_recurse(entry.signature.symbol):
@@ -115,16 +118,20 @@ class Function:
     def start(self, launch: Launch, stream: Any) -> None:
         if launch.constants:
             self.fill_constants(launch)
-        if launch.shared_bytes > self._shared_bytes:
-            self.raw.max_dynamic_shared_size_bytes = self._shared_bytes = launch.shared_bytes
-        # CuPy would make a grid of 0 into 1.
-        if 0 not in launch.grid:
-            with self._lock:
-                self._pack(self._bytes, 0, *launch.values)
-                try:
-                    self._call(launch.grid, launch.block, self._pointers, launch.shared_bytes, stream)
-                except ERRORS as error:
+        (x, y, z), (tx, ty, tz), shared = launch.grid, launch.block, launch.shared_bytes
+        if shared > self._shared_bytes:
+            self.raw.max_dynamic_shared_size_bytes = self._shared_bytes = shared
+        if x and y and z:
+            try:
+                with self._lock:
+                    self._pack(self._bytes, 0, *launch.values)
+                    _launch(self._handle, x, y, z, tx, ty, tz, shared, stream.ptr, self._table, 0)
+            except ERRORS as error:
+                if error.status != _NO_CONTEXT or cupy.cuda.driver.ctxGetCurrent():
                     raise self._refusal(error, launch) from None
+                # A new thread has no context until it has made a call such as this.
+                runtime.free(0)
+                self.start(launch, stream)
 
     def fill_constants(self, launch: Launch) -> None:
         for symbol, data in launch.constants.items():

@@ -1,7 +1,6 @@
 """Other libraries' arrays, seen as NumPy or CuPy arrays over the same memory."""
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -23,13 +22,21 @@ class Refusal(Exception):
         self.reason, self.fix = reason, fix
 
 
+class _Describers(dict[type, Callable[[Any, Any], Description]]):
+    def __missing__(self, kind: type) -> Callable[[Any, Any], Description]:
+        return self.setdefault(kind, _describer(kind))
+
+
+DESCRIBERS = _Describers()
+
+
 def describe(given: Any, stream: Any = None) -> Description:
     """`stream` is made to wait for whatever another library is still writing to the array."""
-    return _describer(type(given))(given, stream)  # type: ignore[arg-type]
+    return DESCRIBERS[type(given)](given, stream)
 
 
 def is_array(given: Any) -> bool:
-    return _describer(type(given)) is not _refuse  # type: ignore[arg-type]
+    return DESCRIBERS[type(given)] is not _refuse
 
 
 def to_host(given: Any) -> Any:
@@ -48,7 +55,6 @@ def copy(array: Any) -> Any:
         return as_bytes(array).copy().view(array.dtype).reshape(array.shape)
 
 
-@functools.cache
 def _describer(kind: type) -> Callable[[Any, Any], Description]:
     if issubclass(kind, np.ndarray):
         return _masked if kind.__name__ in ("MaskedArray", "MaskedConstant") else _numpy

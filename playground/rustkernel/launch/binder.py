@@ -1,6 +1,5 @@
 """Checks a call's arguments against a kernel's signature. Every launch passes here, so it is written to be quick."""
 
-import itertools
 import math
 import struct
 import warnings
@@ -53,18 +52,18 @@ class Binder:
     def _place(self, buffers: list[Buffer]) -> int | None:
         """The GPU that holds the arrays. They must agree, and one that is written must overlap no other."""
         gpu = None
-        for a, b in itertools.combinations(buffers, 2):
-            if a.gpu == b.gpu:
-                if a.parameter.mutable or b.parameter.mutable:
-                    low, high = (a, b) if a.address < b.address else (b, a)
-                    if high.address - low.address < low.array.nbytes and high.array.size:
-                        raise self._overlap(*((a, b) if a.parameter.mutable else (b, a)))
-            elif a.gpu is not None and b.gpu is not None:
-                where = f"`{a.parameter.name}` is on GPU {a.gpu} and `{b.parameter.name}` on GPU {b.gpu}"
-                raise ArgumentError(f"{self.signature.name}: {where}. Move them to one GPU.")
         for buffer in buffers:
-            if buffer.gpu is not None:
+            if buffer.gpu != gpu and buffer.gpu is not None:
+                if gpu is not None:
+                    where = f"`{buffer.parameter.name}` is on GPU {buffer.gpu}, and an earlier array on GPU {gpu}"
+                    raise ArgumentError(f"{self.signature.name}: {where}. Move them to one GPU.")
                 gpu = buffer.gpu
+            if buffer.parameter.mutable:
+                start, end = buffer.address, buffer.end
+                for other in buffers:
+                    meets = other.address < end and start < other.end and other is not buffer
+                    if meets and other.gpu == buffer.gpu and other.array.size and buffer.array.size:
+                        raise self._overlap(buffer, other)
         return gpu
 
     def _overlap(self, written: Buffer, other: Buffer) -> ArgumentError:
@@ -131,13 +130,13 @@ def _taker(parameter: Parameter) -> tuple[str, Taker]:
 def _array_taker(parameter: Parameter) -> Taker:
     layout, kind, mutable = parameter.layout, parameter.kind, parameter.mutable
     assert layout
-    wanted, align, describe = layouts.dtype(layout), layout.align, arrays.describe
+    wanted, size, align, describers = layouts.dtype(layout), layout.size, layout.align, arrays.DESCRIBERS
     has_rows = parameter.space is not None and parameter.space.rank == 2
 
     def take(given: Any, packed: list[Any], buffers: list[Buffer], stream: Any) -> None:
         if kind == "reference" and not mutable and not arrays.is_array(given):
             given = np.frombuffer(values.pack(layout, given), wanted)
-        array, address, gpu, is_contiguous, is_writable = describe(given, stream)
+        array, address, gpu, is_contiguous, is_writable = describers[type(given)](given, stream)
         if array.dtype is wanted:
             shape, length = array.shape, array.size
         else:
@@ -153,7 +152,7 @@ def _array_taker(parameter: Parameter) -> Taker:
             raise Refusal(f"the array does not start at a multiple of {align} bytes", "Pass {}.copy().")
         if mutable and not is_writable:
             raise Refusal("the array is read-only", "Pass a writable one, such as {}.copy().")
-        buffers.append(Buffer(parameter, given, array, address, gpu, shape, len(packed)))
+        buffers.append(Buffer(parameter, given, array, address, address + length * size, gpu, shape, len(packed)))
         if kind == "slice":
             packed += address if length else _NOWHERE, length
             if has_rows:

@@ -49,6 +49,7 @@ class Buffer:
     array: Any
     """A NumPy or CuPy array over the same memory."""
     address: int
+    end: int
     gpu: int | None
     shape: tuple[int, ...]
     """Counted in Rust's elements, which may be arrays or structs."""
@@ -76,7 +77,9 @@ class Launch:
         for buffer in self.buffers:
             if buffer in replacements:
                 array, address, home, _, _ = arrays.describe(replacements[buffer])
-                buffer = Buffer(buffer.parameter, array, array, address, home, buffer.shape, buffer.slot)
+                buffer = Buffer(
+                    buffer.parameter, array, array, address, address + array.nbytes, home, buffer.shape, buffer.slot
+                )
                 values[buffer.slot] = address if array.size else values[buffer.slot]
             buffers.append(buffer)
             gpu = gpu if buffer.gpu is None else buffer.gpu

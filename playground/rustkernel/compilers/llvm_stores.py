@@ -1,0 +1,80 @@
+"""Moves stores to shared memory down past bounds checks, in optimised LLVM IR.
+
+In `A[t] = a[i]; B[t] = b[j];` the first store waits for its load, and ptxas moves nothing across the check on `j`.
+So the two loads would take turns, where in C++ they overlap. A thread that panics has no need of the store.
+"""
+
+import re
+
+from rustkernel import graphs
+from rustkernel.compilers import llvm_blocks
+from rustkernel.compilers.llvm_blocks import NAME, Body
+
+_SHARED = "addrspace(3)"
+_POINTER = rf"ptr (%{NAME}|[^%]*?\))"
+_OFFSET = re.compile(rf"\s*(%{NAME}) = getelementptr [^,]*, {_POINTER}")
+_STORE = re.compile(rf"\s*store (?!volatile|atomic).*, {_POINTER}, align")
+_LOAD = re.compile(rf"\s*\S+ = load (?!volatile|atomic)[^,]*, {_POINTER}")
+_EFFECT = re.compile(r"\s*(?:\S+ = )?(?:tail )?(?:store|load|call|atomicrmw|cmpxchg|fence|ret)\b")
+_INERT_CALL = re.compile(
+    r'asm sideeffect "(?:panic\.|exit;)|@llvm\.(?:assume|nvvm\.read|experimental\.noalias|[us]m[ai])'
+)
+
+
+def sink(ir: str) -> str:
+    return llvm_blocks.edit(ir, _SHARED, lambda body: _Sinker(body).run())
+
+
+class _Sinker:
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._order = graphs.reverse_postorder(body.successors)
+        self._entries = [target for targets in body.successors for target in targets]
+        offsets = (_OFFSET.match(line) for block in body.blocks for line in block)
+        self._bases = {offset[1]: offset[2] for offset in offsets if offset}
+        # Only a kernel's own pointers are sure to be global.
+        self._arrays = set(re.findall(rf"%{NAME}", body.header) if "ptx_kernel" in body.header else ())
+
+    def run(self) -> None:
+        for position, number in enumerate(self._order):
+            block, moving = self._body.blocks[number], list[int]()
+            for at in reversed(range(len(block))):
+                if (store := _STORE.match(block[at])) and _SHARED in self._root(store[1]):
+                    moving.append(at)
+                elif not self._is_harmless(block[at]):
+                    break
+            if moving and (join := self._join(position)) is not None:
+                first = next(at for at, line in enumerate(join) if at and " = phi " not in line)
+                join[first:first] = reversed([block.pop(at) for at in moving])
+
+    def _join(self, position: int) -> list[str] | None:
+        """The first block that all ways from this one meet in, panics aside, if nothing between can see a store."""
+        blocks, successors = self._body.blocks, self._body.successors
+        pending = list(successors[self._order[position]])
+        for number in self._order[position + 1 :]:
+            if number not in pending:
+                continue
+            is_panic = blocks[number][-1].lstrip().startswith("unreachable")
+            if not is_panic and pending.count(number) != self._entries.count(number):
+                return None
+            pending = [other for other in pending if other != number]
+            if not is_panic and all(map(self._is_plain_panic, pending)):
+                return blocks[number]
+            if not all(map(self._is_harmless, blocks[number])):
+                return None
+            pending += successors[number]
+        return None
+
+    def _is_plain_panic(self, number: int) -> bool:
+        block = self._body.blocks[number]
+        return block[-1].lstrip().startswith("unreachable") and all(map(self._is_harmless, block))
+
+    def _is_harmless(self, line: str) -> bool:
+        if load := _LOAD.match(line):
+            return self._root(load[1]) in self._arrays
+        return not _EFFECT.match(line) or _INERT_CALL.search(line) is not None
+
+    def _root(self, pointer: str) -> str:
+        while pointer in self._bases:
+            pointer = self._bases[pointer]
+        return pointer
