@@ -41,6 +41,8 @@ def measure(module: rk.Module) -> None:
         f"saxpy 2^26, {label}", lambda: ours(2.0, x, y, out), lambda: peer((n // 256,), (256,), theirs), out, 2 * x + y
     )
 
+    if module.compiler != "rustc":
+        return
     # The peer's scalars are made beforehand, which is the fastest way to call it.
     x, y, out = x[:256], y[:256], out[:256]
     theirs = np.float32(2), x, y, out, np.uint64(256)
@@ -54,7 +56,12 @@ def measure(module: rk.Module) -> None:
 
 
 if __name__ == "__main__":
-    modules = [rk.compile(read(f"templates/{name}.rs"), "rustc") for name in ("saxpy", "matmul")]
+    modules = []
+    for compiler in ("rustc", "oxide"):
+        try:
+            modules += [rk.compile(read(f"templates/{name}.rs"), compiler) for name in ("saxpy", "matmul")]
+        except rk.ToolchainError as error:
+            print(f"{compiler} is left out. {error}")
     if "--compile-only" not in sys.argv:
         print(cuda.absence() or cuda.name(0))
         for module in [] if cuda.absence() else modules:

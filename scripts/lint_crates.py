@@ -6,13 +6,25 @@ import sys
 from rustkernel.toolchain import crates, rust
 
 toolchain = rust.provide()
-for arguments in (
-    ["fmt", "--check"],
-    ["clippy", "-q", "--locked", "-pcuda-device-macros", "--", "-Dwarnings"],
-    ["clippy", "-q", "--locked", "-pcuda-device", f"--target={crates.TARGET}", "-Zbuild-std=core", "--", "-Dwarnings"],
+for crate, *arguments in (
+    ["oxide", "fmt", "--check"],
+    ["oxide", "clippy", "-q", "--", "-Dwarnings"],
+    ["simt", "fmt", "--check"],
+    ["simt", "clippy", "-q", "--locked", "-pcuda-device-macros", "--", "-Dwarnings"],
+    [
+        "simt",
+        "clippy",
+        "-q",
+        "--locked",
+        "-pcuda-device",
+        f"--target={crates.TARGET}",
+        "-Zbuild-std=core",
+        "--",
+        "-Dwarnings",
+    ],
 ):
     # Left to itself, cargo would prefer the user's own cargo-fmt and cargo-clippy.
     command = [str(toolchain.sysroot / f"bin/cargo-{arguments[0]}"), *arguments]
     environment = toolchain.environment() | {"CARGO": str(toolchain.cargo)}
-    if status := subprocess.run(command, cwd=crates.SOURCE, env=environment).returncode:
+    if status := subprocess.run(command, cwd=crates.TEMPLATES / crate, env=environment).returncode:
         sys.exit(status)

@@ -1,9 +1,12 @@
+import functools
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import rustkernel as rk
 from rustkernel.devices import cuda
+from rustkernel.toolchain import oxide
 from support import build
 
 settings.register_profile(
@@ -26,6 +29,17 @@ def _settings(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := cuda.absence()):
         pytest.skip(reason)
+    if item.get_closest_marker("oxide") and not has_oxide():
+        pytest.skip(f"cuda-oxide is not installed: see {oxide.PAGE}")
+
+
+@functools.cache
+def has_oxide():
+    """Whether it is installed, or a packed cache holds its modules."""
+    try:
+        return bool(oxide.find() or build("basics", "oxide"))
+    except rk.ToolchainError:
+        return False
 
 
 @pytest.fixture(params=[pytest.param("sim", marks=pytest.mark.twin), pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -35,7 +49,7 @@ def device(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=["rustc"])
+@pytest.fixture(params=["rustc", pytest.param("oxide", marks=pytest.mark.oxide)])
 def compiler(request):
     return request.param
 

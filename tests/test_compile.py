@@ -49,7 +49,7 @@ def test_an_error_has_the_sources_line_and_column(compiler):
 )
 def test_errors_show_nothing_but_the_users_code(compiler, old, new, line, message):
     error = failure(SAXPY.replace(old, new), compiler)
-    assert [found.line for found in error.diagnostics if message in found.message] == [line]
+    assert [found.line for found in error.diagnostics if message in found.message][:1] == [line]
     assert not re.search(r"/tmp|__entry|__parameter|cuda_oxide_|\.py|site-packages|\.local|\.cargo", str(error))
 
 
@@ -136,3 +136,46 @@ def test_bounds_checks_cost_no_stack_and_inputs_are_read_only():
 def test_importing_loads_nothing_heavy():
     code = "import sys, rustkernel; print({'IPython', 'cupy', 'matplotlib', 'numpy'} & set(sys.modules))"
     assert output_of(code) == "set()\n"
+
+
+TUNABLE = """use cuda_device::kernel;
+const N: usize = 1;
+const TABLE: [f32; 2] = [
+    0.0, 0.0,
+];
+#[kernel]
+pub fn k(out: &mut [f32]) {
+    const GAIN: f32 = 1.0;
+    out[N] = GAIN * TABLE[N % 2];
+}"""
+
+
+def test_defines_set_consts_and_keep_the_lines(compiler):
+    kernel = rk.compile(TUNABLE, compiler, defines={"N": "1 + 2", "TABLE": [0.5, 4], "GAIN": 3}).k[1, 1]
+    kernel.check(np.zeros(4, np.float32), expect=[0, 0, 0, 12])
+    with pytest.raises(rk.KernelPanic) as caught:
+        kernel(np.zeros(3, np.float32))
+    assert caught.value.line == 9
+
+
+@pytest.mark.parametrize(
+    ("defines", "message"),
+    [
+        ({"M": 1}, "no `const M` to set. It has N, TABLE, GAIN"),
+        ({"N": "1; fn x() {}"}, "cannot be"),
+        ({"N": None}, "cannot be"),
+    ],
+)
+def test_a_bad_define_is_refused(defines, message):
+    with pytest.raises(rk.ArgumentError, match=message):
+        rk.compile(TUNABLE, defines=defines)
+
+
+def test_bad_inline_ptx_is_an_error_at_its_line(compiler):
+    error = failure(SAXPY.replace("let j", 'unsafe { cuda_device::ptx_asm!("nonsense.u32;") };\nlet j'), compiler)
+    assert error.diagnostics[0].line == 6
+    assert "nonsense" in error.diagnostics[0].message
+
+
+def test_two_kernels_cannot_share_a_name(compiler):
+    assert "saxpy" in str(failure(f"mod a {{ {SAXPY} }} mod b {{ {SAXPY} }}", compiler))

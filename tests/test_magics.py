@@ -155,3 +155,36 @@ def test_any_output_can_be_shown(cell, shape, value):
     result = cell(f"x = np.full({shape}, {value}, 'f4'); saxpy(0.0, x, x, x.copy())")
     assert (result.error, result.stderr) == (None, "")
     assert ("<img" in result.displays[0]["text/html"]) == (shape != "0")
+
+
+HELPERS = """#![feature(f16)]
+use cuda_device::{device, thread};
+const GAIN: f32 = 1.0;
+#[device]
+fn pick(x: &[f32]) -> f32 { GAIN * x[thread::index_1d().get()] as f16 as f32 }"""
+
+
+def test_cells_share_code_by_name(cell, compiler):
+    magic, user = f"%%rustkernel --compiler {compiler}", SAXPY.replace("x[j]", "doubled(x)")
+    assert not cell(f"{magic} --name helpers\n{HELPERS}").stderr.count("warning")
+    assert not cell(
+        f"{magic} --name more --use helpers\n#[device] fn doubled(x: &[f32]) -> f32 {{ 2.0 * pick(x) }}"
+    ).error
+    result = cell(f'{magic} --use more -D GAIN=5 --run "saxpy(1.0, x, y, out)" --expect "10 * x + y"\n{user}')
+    assert (result.error, result.stderr) == (None, "")
+    assert "--> helpers:6\n  6 | fn pick" in cell("saxpy(1.0, x[:2], y, out)").traceback
+    assert "--> helpers:4:" in cell(f"{magic} --use more -DGAIN=true\n{user}").traceback
+    assert cell(f"{magic} --name helpers\n{HELPERS} }}").error == "CompileError"
+    assert "no other cell has been built with `--name helpers`" in cell(f"{magic} --use more\n{user}").traceback
+
+
+def test_a_crate_from_crates_io(cell, compiler):
+    line = f'{RUN} --compiler {compiler} --dep libm@0.2 --expect "[2 * math.tanh(v) for v in x] + y"'
+    cell("import math")
+    assert not cell(f"{line}\n{SAXPY.replace('x[j]', 'libm::tanhf(x[j])')}").traceback
+    assert "CRATE@VERSION" in cell(f"%%rustkernel --dep libm\n{SAXPY}").traceback
+
+
+def test_prints_land_in_their_cell(cell):
+    result = cell(f'%%rustkernel --quiet --run "hello[1, 4]()"\n{source("printing")}')
+    assert result.stdout == "".join(f"thread {i}\n" for i in range(4))

@@ -22,14 +22,15 @@ CASES = [
 
 
 @pytest.mark.parametrize(("how", "where", "message"), CASES)
-def test_a_panic_names_its_message_line_and_thread_and_costs_nothing(kernels, how, where, message):
+def test_a_panic_names_its_message_line_and_thread_and_costs_nothing(kernels, compiler, how, where, message):
     fail, x, out = kernels("panics").fail[4, 32], np.arange(1, 101, dtype=np.int32), poison(100, dtype=np.int32)
     x[70] = 0
     with pytest.raises(rk.KernelPanic) as caught:
         fail(how, x, out)
     panic = caught.value
     assert (panic.line, panic.block, panic.thread) == (line_of("panics", where), (2, 0, 0), (6, 0, 0))
-    assert panic.message == message
+    # cuda-oxide keeps neither the length nor the index.
+    assert panic.message == (message.split(": the len")[0] if compiler == "oxide" else message)
     fail(99, x, out)
     assert np.array_equal(out, x)
 

@@ -38,7 +38,7 @@ def test_a_stray_read_is_a_fault(kernels, shift, thread, message):
 def test_an_input_cannot_be_written(kernels):
     x = floats(4)
     with pytest.raises(rk.MemoryFault, match="write to `x`, which is read-only"):
-        kernels("unsound").write_input[1, 1](x)
+        kernels("unsound").write_input[1, 1](x, np.zeros(1, np.uint64))
     assert np.array_equal(x, floats(4))
 
 

@@ -28,8 +28,12 @@ class RustKernelMagics(Magics):
           --run EXPR          evaluate this call, and show its panel
           --expect EXPR       what --run should write: an array, or a dict of them by name
           --device NAME       gpu or sim
-          --compiler NAME     auto or rustc
+          --compiler NAME     auto, rustc or oxide
           --arch sm_NN        the GPU to compile for
+          -D NAME=VALUE       set a `const`
+          --name NAME         let other cells use this one's code
+          --use NAME          include a named cell
+          --dep CRATE@VERSION a no_std crate from crates.io
           --force             build even if the cache has it
           --quiet             show only warnings and errors
 

@@ -1,9 +1,11 @@
 """The first line of a `%%rustkernel` cell."""
 
 import difflib
+import re
 import shlex
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
+from rustkernel.artifact import UNNAMED
 from rustkernel.errors import ArgumentError
 
 _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ")
@@ -18,6 +20,14 @@ class Flags:
     arch: str | None = None
     force: bool = False
     quiet: bool = False
+    name: str | None = None
+    use: list[str] = field(default_factory=list)
+    dep: list[str] = field(default_factory=list)
+    define: list[str] = field(default_factory=list)
+
+    @property
+    def defines(self) -> dict[str, str]:
+        return {name.strip(): value for name, _, value in (text.partition("=") for text in self.define)}
 
 
 def parse(line: str) -> Flags:
@@ -26,9 +36,9 @@ def parse(line: str) -> Flags:
         words = iter(shlex.split(line.translate(_QUOTES)))
     except ValueError:
         raise ArgumentError("%%rustkernel: a quote is not closed. Keep the flags on the first line.") from None
-    flags, known = Flags(), {f"--{field.name}": field.name for field in fields(Flags)}
+    flags, known = Flags(), {"-D" if one.name == "define" else f"--{one.name}": one.name for one in fields(Flags)}
     for word in words:
-        flag, has_value, value = word.partition("=")
+        flag, has_value, value = ("-D", word[2:], word[2:]) if word.startswith("-D") else word.partition("=")
         if flag not in known:
             raise ArgumentError(f"%%rustkernel has no flag `{flag}`. {_advice(flag, list(known))}")
         if isinstance(getattr(flags, known[flag]), bool):
@@ -39,7 +49,13 @@ def parse(line: str) -> Flags:
         value = value if has_value else next(words, "")
         if not value.strip() or value in known:
             raise ArgumentError(f"%%rustkernel: {flag} needs a value after it.")
-        setattr(flags, known[flag], value.strip())
+        old = getattr(flags, known[flag])
+        setattr(flags, known[flag], [*old, value.strip()] if isinstance(old, list) else value.strip())
+    if bare := [text for text in flags.define if "=" not in text]:
+        raise ArgumentError(f"%%rustkernel: -D sets a `const`, so it needs a value: -D {bare[0]}=…")
+    if flags.name and (not re.fullmatch(r"[A-Za-z_][\w-]{0,60}", flags.name, re.ASCII) or flags.name == UNNAMED):
+        raise ArgumentError(f"%%rustkernel: a cell cannot be named `{flags.name}`. Use a word such as `helpers`.")
+    flags.use = [name.strip() for names in flags.use for name in names.split(",")]
     if flags.expect and not flags.run:
         raise ArgumentError('%%rustkernel: --expect checks what --run writes. Add --run "kernel(arguments)".')
     return flags

@@ -5,13 +5,13 @@ import keyword
 import re
 import sys
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
 from rustkernel import devices, module
-from rustkernel.artifact import Cell
+from rustkernel.artifact import UNNAMED, Cell
 from rustkernel.compilers import pasted
 from rustkernel.errors import ArgumentError, Mismatch
 from rustkernel.family import Family
@@ -22,17 +22,22 @@ from rustkernel.run import Run, timed
 from rustkernel_magics.flags import Flags, parse
 
 
+class _Shared(NamedTuple):
+    cell: Cell
+    flags: Flags
+
+
 class Notebook:
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
         self._families: weakref.WeakSet[Family] = weakref.WeakSet()
+        self._shared: dict[str, _Shared] = {}
 
     def run(self, line: str, body: str, first_line: int) -> Any:
         try:
             flags = parse(line)
             devices.check_name(flags.device)
-            cell = Cell("cell", "\n" * (first_line - 1) + pasted.clean(body))
-            built = module.build([cell], flags.compiler, flags.arch, force=flags.force)
+            built = self._build(Cell(flags.name or UNNAMED, "\n" * (first_line - 1) + pasted.clean(body)), flags)
         except BaseException:
             self._retire(body)
             raise
@@ -44,6 +49,29 @@ class Notebook:
         if not flags.quiet:
             print(built)
         return None
+
+    def _build(self, cell: Cell, flags: Flags) -> Module:
+        # Until it builds, a cell's name stands for nothing, so that no other cell uses its old text unawares.
+        self._shared.pop(cell.name, None)
+        used = dict.fromkeys(name for name in flags.use for name in self._closure(name, ()))
+        cells = [cell, *(self._shared[name].cell for name in used)]
+        dependencies = [*flags.dep, *(one for name in used for one in self._shared[name].flags.dep)]
+        defines = {
+            key: value for name in used for key, value in self._shared[name].flags.defines.items()
+        } | flags.defines
+        built = module.build(cells, flags.compiler, flags.arch, defines, flags.force, dependencies)
+        if flags.name:
+            self._shared[flags.name] = _Shared(cell, flags)
+        return built
+
+    def _closure(self, name: str, users: tuple[str, ...]) -> list[str]:
+        """A named cell, after those that it uses."""
+        if name not in self._shared or name in users:
+            known = f" There are {', '.join(self._shared)}." if self._shared else ""
+            raise ArgumentError(
+                f"--use {name}: no other cell has been built with `--name {name}`. Run it first.{known}"
+            )
+        return [*(one for used in self._shared[name].flags.use for one in self._closure(used, (*users, name))), name]
 
     def _retire(self, body: str) -> None:
         """Stops the kernels that a failed cell was to replace, under whatever names the user still holds them."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from rustkernel.errors import Diagnostic, Place
 from rustkernel.signature import Signature
 
+UNNAMED = "cell"
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -19,6 +21,15 @@ class Request:
     cells: tuple[Cell, ...]
     compiler: str
     arch: str
+    dependencies: tuple[str, ...] = ()
+    """Crates, each as `name@version`."""
+    instance: tuple[str, ...] = ()
+    """A generic kernel's name, then Rust for its generic arguments."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the cell has a name for others to use it by, and so needs no kernel."""
+        return self.cells[0].name != UNNAMED
 
 
 @dataclass(frozen=True)

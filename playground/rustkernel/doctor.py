@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rustkernel import settings
-from rustkernel.artifact import Cell
+from rustkernel.artifact import UNNAMED, Cell
 from rustkernel.compilers import cache
 from rustkernel.devices import cuda
 from rustkernel.errors import Error, ToolchainError
-from rustkernel.toolchain import crates, nvidia, rust, system
+from rustkernel.toolchain import crates, nvidia, oxide, rust, system
 
 _SETUP = "not installed yet. Run `rustkernel setup`, or just run a cell."
 
@@ -58,7 +58,7 @@ def _crates() -> str:
     built = toolchain and crates.find(toolchain)
     if not built:
         raise ToolchainError(f"core and cuda_device are {_SETUP}")
-    return str(built.folder)
+    return str(built)
 
 
 def _trial(device: str) -> str:
@@ -73,10 +73,15 @@ def _trial(device: str) -> str:
         _crates()
     except ToolchainError:
         raise ToolchainError("not tried, since nothing can be compiled yet.") from None
-    source = Cell("cell", (crates.TEMPLATES / "saxpy.rs").read_text())
+    source = Cell(UNNAMED, (crates.TEMPLATES / "saxpy.rs").read_text())
     x = np.arange(1000, dtype=np.float32)
     kernel = module.build([source], "rustc", force=True).saxpy.on(device)
     return kernel.check(2.0, x, x, np.zeros_like(x), expect=3 * x)._headline()
+
+
+def _oxide() -> str:
+    install = oxide.require()
+    return f"{install.version}, {install.backend}, with {install.rust.version}"
 
 
 def _lab() -> str:
@@ -93,6 +98,7 @@ _PROBES: list[tuple[str, bool, Callable[[], str]]] = [
     ("ptxas", True, lambda: str(nvidia.require(nvidia.PTXAS))),
     ("simulator", True, lambda: _trial("sim")),
     ("GPU", False, lambda: _trial("gpu")),
+    ("cuda-oxide", False, _oxide),
     ("JupyterLab", False, _lab),
     ("cache", False, cache.describe),
 ]

@@ -1,23 +1,32 @@
-"""The compiled code behind a module's kernels."""
+"""The compiled code behind a module's kernels, and the instances of the generic ones."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rustkernel import storage
+from rustkernel import compilers, storage
 from rustkernel.artifact import Artifact
+from rustkernel.launch import generics
 from rustkernel.launch.binder import Binder
 from rustkernel.launch.launch import Unit
 from rustkernel.signature import Signature
 
 
 class Library:
-    """A module's artifacts."""
+    """A module's artifacts: the source's own, and one for each instance that has been called."""
 
     def __init__(self, artifacts: Sequence[Artifact]) -> None:
-        self.base = Unit(artifacts[0])
+        self._units = {artifact.request.instance: Unit(artifact) for artifact in artifacts}
+        self.base = self._units[artifacts[0].request.instance]
+
+    def unit(self, instance: tuple[str, ...]) -> Unit:
+        if instance not in self._units:
+            request = dataclasses.replace(self.base.artifact.request, instance=instance)
+            self._units[instance] = Unit(compilers.obtain(request)[0])
+        return self._units[instance]
 
     def encode(self) -> bytes:
-        return storage.encode([self.base.artifact])
+        return storage.encode([unit.artifact for unit in self._units.values()])
 
 
 class Family:
@@ -26,11 +35,20 @@ class Family:
     def __init__(self, library: Library, signature: Signature) -> None:
         self.library, self.signature = library, signature
         self.binder: Binder | None = None
+        """Set once it is known, for a kernel that is not generic."""
         self.is_stale = False
+        self._instances: dict[tuple[str, ...], Binder] = {}
 
     def choose(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Binder:
-        self.binder = Binder(self.library.base, self.signature)
-        return self.binder
+        if not self.signature.generics:
+            self.binder = Binder(self.library.base, self.signature)
+            return self.binder
+        instance = generics.settle(self.signature, args, keywords)
+        if instance not in self._instances:
+            unit = self.library.unit(instance)
+            self._instances[instance] = Binder(unit, unit.artifact.signatures[0])
+        return self._instances[instance]
 
     def artifact(self, keywords: Mapping[str, Any]) -> Artifact:
-        return self.library.base.artifact
+        instance = generics.settle(self.signature, None, keywords) if self.signature.generics else ()
+        return self.library.unit(instance).artifact

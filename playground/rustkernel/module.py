@@ -7,7 +7,7 @@ from typing import Any
 
 from rustkernel import arch as architectures
 from rustkernel import compilers, devices, storage
-from rustkernel.artifact import Artifact, Cell, Request
+from rustkernel.artifact import UNNAMED, Artifact, Cell, Request
 from rustkernel.compilers import pasted
 from rustkernel.errors import ArgumentError, Diagnostic
 from rustkernel.family import Family, Library
@@ -66,7 +66,7 @@ def compile(
 
     `arch` is by default this machine's GPU's, or sm_90 with none. `defines` sets the source's `const` items by name.
     """
-    return build([Cell("cell", pasted.clean(source))], compiler, arch, defines)
+    return build([Cell(UNNAMED, pasted.clean(source))], compiler, arch, defines)
 
 
 def build(
@@ -75,10 +75,17 @@ def build(
     arch: str | None = None,
     defines: Mapping[str, Any] | None = None,
     force: bool = False,
+    dependencies: Sequence[str] = (),
 ) -> Module:
     target = devices.default_arch() if arch is None else arch
     architectures.number(target)
-    artifact, cached = compilers.obtain(Request(tuple(cells), compilers.choose(compiler), target), force)
+    if defines:
+        from rustkernel.syntax import defines as constants
+
+        texts = constants.apply([cell.text for cell in cells], defines)
+        cells = [Cell(cell.name, text) for cell, text in zip(cells, texts, strict=True)]
+    request = Request(tuple(cells), compilers.choose(compiler), target, tuple(sorted(set(dependencies))))
+    artifact, cached = compilers.obtain(request, force)
     return Module([artifact], cached)
 
 

@@ -90,23 +90,35 @@ class Contract:
 
 
 @dataclass(frozen=True)
+class Generic:
+    name: str
+    const: str = ""
+    """The type of a const parameter. A type parameter has none."""
+    settled_by: tuple[str, ...] = ()
+    """The parameters whose elements are of this type."""
+    is_callable: bool = False
+
+
+@dataclass(frozen=True)
 class Signature:
     name: str
     symbol: str
     """The name of the PTX entry."""
     parameters: tuple[Parameter, ...]
     traits: tuple[str, ...] = ()
-    """What the body does that bears on its launch: index_1d, index_2d, rows, raw_indices, shared, dynamic_shared."""
+    """What the body does that bears on its launch: index_1d, index_2d, rows, raw_indices, shared, and so on."""
     contract: Contract = Contract()
     shared_bytes: int = 0
     """Of static shared memory."""
     constants: tuple[tuple[str, Parameter], ...] = ()
     """The `#[constant]` statics that it reads, each with its name in the PTX."""
+    generics: tuple[Generic, ...] = ()
+    """A generic kernel has no entry. Each of its instances has, and a signature of its own."""
 
     @property
     def keywords(self) -> list[str]:
         """What a call may give by name, besides the parameters."""
-        return [constant.name for _, constant in self.constants]
+        return [*(generic.name for generic in self.generics), *(constant.name for _, constant in self.constants)]
 
     @property
     def offsets(self) -> list[int]:
@@ -114,7 +126,10 @@ class Signature:
         return [0, *itertools.accumulate(size for parameter in self.parameters for size in parameter.sizes)]
 
     def __str__(self) -> str:
-        return f"fn {self.name}({', '.join(f'{p.name}: {p.rust}' for p in self.parameters)})"
+        generics = ", ".join(f"const {one.name}: {one.const}" if one.const else one.name for one in self.generics)
+        return (
+            f"fn {self.name}{generics and f'<{generics}>'}({', '.join(f'{p.name}: {p.rust}' for p in self.parameters)})"
+        )
 
     __repr__ = __str__
 

@@ -4,12 +4,13 @@ macro_rules! operations {
     ($a:expr, $b:expr, $int:ty) => {{
         let (a, b): ($int, $int) = ($a, $b);
         let by = b as u32 % <$int>::BITS;
+        let divides = b != 0 && !(<$int>::MIN != 0 && a == <$int>::MIN && b == !0);
         [
             a.wrapping_add(b),
             a.wrapping_sub(b),
             a.wrapping_mul(b),
-            a.checked_div(b).unwrap_or(7),
-            a.checked_rem(b).unwrap_or(7),
+            if divides { a / b } else { 7 },
+            if divides { a % b } else { 7 },
             a << by,
             a >> by,
             a.rotate_left(by),
@@ -19,7 +20,7 @@ macro_rules! operations {
             a.leading_zeros() as $int,
             a.trailing_zeros() as $int,
             a.swap_bytes(),
-            a.checked_mul(b).is_some() as $int,
+            !a.overflowing_mul(b).1 as $int,
         ]
     }};
 }

@@ -7,9 +7,13 @@ pub fn read_at(x: &[f32], bytes: isize, mut out: DisjointSlice<f32>) {
     }
 }
 
+/// The pointer goes through memory, so that only running the kernel can show what it writes.
 #[kernel]
-pub fn write_input(x: &[f32]) {
-    unsafe { x.as_ptr().cast_mut().write_volatile(1.0) };
+pub fn write_input(x: &[f32], hidden: &mut usize) {
+    unsafe {
+        core::ptr::write_volatile(hidden, x.as_ptr() as usize);
+        (core::ptr::read_volatile(hidden) as *mut f32).write_volatile(1.0);
+    }
 }
 
 #[kernel]

@@ -1,19 +1,21 @@
 """Source to Artifact. Each compiler is a module with `identity(request)` and `build(request)`."""
 
+import warnings
 from importlib import import_module
 from typing import Protocol, cast
 
 from rustkernel import settings
 from rustkernel.artifact import Artifact, Request
 from rustkernel.compilers import cache
-from rustkernel.errors import ArgumentError
+from rustkernel.errors import ArgumentError, ToolchainError
+from rustkernel.toolchain import oxide as oxide_install
 
-NAMES = ("rustc",)
+NAMES = ("rustc", "oxide")
 
 
 class Compiler(Protocol):
-    def identity(self, request: Request) -> str:
-        """Names every tool that shapes the output, for the cache key."""
+    def identity(self, request: Request) -> str | None:
+        """Names every tool that shapes the output, for the cache key. None if they are the user's, and not here."""
 
     def build(self, request: Request) -> Artifact: ...
 
@@ -24,7 +26,13 @@ def choose(name: str) -> str:
         name = settings.choice("COMPILER", ("auto", *NAMES)) or "auto"
     if name not in ("auto", *NAMES):
         raise ArgumentError(f"There is no compiler {name!r}. Use one of auto, {', '.join(NAMES)}.")
-    return "rustc" if name == "auto" else name
+    if name != "auto":
+        return name
+    try:
+        return "oxide" if oxide_install.find() else "rustc"
+    except ToolchainError as error:
+        warnings.warn(f"{error} The `rustc` compiler is used instead.", stacklevel=1)
+        return "rustc"
 
 
 def obtain(request: Request, force: bool = False) -> tuple[Artifact, bool]:
@@ -35,4 +43,7 @@ def obtain(request: Request, force: bool = False) -> tuple[Artifact, bool]:
         return artifact, True
     artifact = compiler.build(request)
     cache.put(key, artifact)
+    # cuda-oxide has no pinned version. This copy answers, from a packed cache, on a machine that has none at all.
+    if request.compiler == "oxide":
+        cache.put(cache.key(request, None), artifact)
     return artifact, False

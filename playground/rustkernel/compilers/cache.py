@@ -22,7 +22,7 @@ _ENTRY = re.compile(r"[0-9a-f]{64}\.rkm")
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
 
 
-def key(request: Request, identity: str) -> str:
+def key(request: Request, identity: str | None) -> str:
     return hashlib.sha256(ascii((storage.FORMAT, _own_code(), identity, request)).encode()).hexdigest()
 
 

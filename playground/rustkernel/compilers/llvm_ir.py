@@ -3,24 +3,32 @@
 import re
 from collections.abc import Sequence
 
-from rustkernel.artifact import Cell
-from rustkernel.compilers import diagnostics, llvm_panics, snippets
+from rustkernel.artifact import Cell, Request
+from rustkernel.compilers import diagnostics, llvm_markers, llvm_panics, snippets
+from rustkernel.syntax import kernels
 
 _SHARED_MARKER = "@__rustkernel_shared"
 _SHARED = re.compile(
     rf'^(@\S+) = [\w ]*global <{{ ptr, \[16 x i8\] }}> <{{ ptr {_SHARED_MARKER}, \[16 x i8\] c"([^"]*)" }}>.*$', re.M
 )
+_DYNAMIC = re.compile(
+    r"^( *\S+ = )[\w ]*call [\w ]*@__rustkernel_dynamic_shared\(i64 [a-z ]*(\d*)[^)]*\)(?: #\d+)?", re.M
+)
+_CONSTANT = re.compile(r"^@__rustkernel_const_(\w+) = [\w ]*?global ", re.M)
 _REMAINDER = re.compile(r"^( *)(\S+) = frem (?:[a-z]+ )*(half|float|double) ([^,]+), ([^,\n]+)(.*)$", re.M)
 
 
-def needs_core(ir: str) -> bool:
-    """Whether the code calls a function of `core` that is neither inlined nor replaced."""
+def needs_linking(ir: str) -> bool:
+    """Whether the code uses a function or a static of another crate that is neither inlined nor replaced."""
     declared = re.findall(r'^declare [^@\n]*@"?(_ZN[^"(]+)', ir, re.M)
-    return not all(map(llvm_panics.is_replaced, declared))
+    return not all(map(llvm_panics.is_replaced, declared)) or bool(re.search(r'^@"?_ZN\S+ = external', ir, re.M))
 
 
-def lower(ir: str, cells: Sequence[Cell]) -> str:
-    ir = _exact_remainders(_share(llvm_panics.replace(ir)))
+def lower(ir: str, request: Request) -> str:
+    if request.instance:
+        ir = llvm_markers.export_instance(ir, f"{kernels.symbol(request.instance[0])}_TID_0")
+    ir = llvm_markers.unroll(llvm_markers.bound_launches(ir))
+    ir = _exact_remainders(_constants(_share_dynamically(_share(llvm_panics.replace(ir)))))
     # Kernels cast `&[u32]` to atomics. LLVM infers `readonly` again wherever it is true.
     ir = re.sub(r"^define .*", lambda line: re.sub(r" (?:readonly|captures\([^)]*\))", "", line[0]), ir, flags=re.M)
     # One `core` serves every architecture; opt and llc are told the real one.
@@ -31,7 +39,7 @@ def internalise(ir: str) -> str:
     """Hides all but the kernels, so that the rest can be inlined and dropped."""
     linkage = r"(?:(?:internal|private|hidden|protected|available_externally|linkonce_odr|weak_odr|weak|dso_local) )*"
     ir = re.sub(rf"^define (?![^@\n]*ptx_kernel){linkage}", "define internal ", ir, flags=re.M)
-    return re.sub(rf"^(@\S+ = )(?!external|appending|private){linkage}", r"\1internal ", ir, flags=re.M)
+    return re.sub(rf"^(@\S+ = )(?!external|appending|private|addrspace\(4\)){linkage}", r"\1internal ", ir, flags=re.M)
 
 
 def check_optimised(ir: str, cells: Sequence[Cell]) -> None:
@@ -60,7 +68,28 @@ def _share(ir: str) -> str:
         pointers[match[1]] = f"addrspacecast (ptr addrspace(3) @{name} to ptr)"
         return f"@{name} = internal addrspace(3) global [{max(size, 1)} x i8] undef, align {align}"
 
-    ir = _SHARED.sub(declare, ir)
+    return _redirect(_SHARED.sub(declare, ir), pointers)
+
+
+def _share_dynamically(ir: str) -> str:
+    """All dynamic shared memory is one array, as aligned as any use of it asks."""
+    aligns = [int(call[2] or 16) for call in _DYNAMIC.finditer(ir)]
+    ir = _DYNAMIC.sub(r"\1addrspacecast ptr addrspace(3) @dynamic$ to ptr", ir)
+    return ir + f"@dynamic$ = external addrspace(3) global [0 x i8], align {max(16, *aligns)}\n" if aligns else ir
+
+
+def _constants(ir: str) -> str:
+    """Moves each `#[constant]` static to constant memory, where LLVM must not take it to stay zero."""
+    pointers: dict[str, str] = {}
+
+    def declare(match: re.Match[str]) -> str:
+        pointers[f"@__rustkernel_const_{match[1]}"] = f"addrspacecast (ptr addrspace(4) @constant$_{match[1]} to ptr)"
+        return f"@constant$_{match[1]} = addrspace(4) externally_initialized global "
+
+    return _redirect(_CONSTANT.sub(declare, ir), pointers)
+
+
+def _redirect(ir: str, pointers: dict[str, str]) -> str:
     return re.sub(r'@(?:"[^"]*"|[\w.$]+)', lambda found: pointers.get(found[0], found[0]), ir) if pointers else ir
 
 

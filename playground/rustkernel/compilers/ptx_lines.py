@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from rustkernel.artifact import Cell
+from rustkernel.errors import Place
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)".*\n', re.M)
-_LOC = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)\s+(\d+)[^/]*(?://(.*))?")
+_LOC = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)\s+(\d+)")
 _FRAME = re.compile(r"([^\s\[]+):(\d+):(\d+)")
 _NOISE = re.compile(r"\s*(?://.*|\$L__(?:tmp|func_begin|func_end)\d+:|\.section\s+\.debug_\w+\s*\{\s*\})?\s*")
 
@@ -16,26 +17,41 @@ def localise(ptx: str, cells: Sequence[Cell]) -> str:
 
     Code inlined from a library takes the place of the call in the cell, which llc gives in the comment after a `.loc`.
     """
-    numbers = {cell.name: number for number, cell in enumerate(cells)}
-    rows = [cell.text.encode().split(b"\n") for cell in cells]
-    files = dict(_FILE.findall(ptx))
     ptx = re.sub(r"^\s*\.section\s+\.debug_\w+\s*\{.*?^\s*\}", "", _FILE.sub("", ptx), flags=re.M | re.S)
     out, shown, wanted = [], "", ""
     for line in ptx.split("\n"):
-        if loc := _LOC.fullmatch(line):
-            wanted = "\t.loc\t1 0 0"
-            frames = _FRAME.findall(loc[4] or "") or [(files.get(loc[1], ""), loc[2], loc[3])]
-            for file, row, column in frames:
-                number = numbers.get(file)
-                if number is not None and 0 < int(row) <= len(rows[number]):
-                    before = rows[number][int(row) - 1][: int(column)].decode(errors="replace")
-                    wanted = f"\t.loc\t{number + 1} {row} {len(before)}"
-                    break
+        if _LOC.match(line):
+            place = frame(line, cells)
+            wanted = f"\t.loc\t{place.cell + 1} {place.line} {place.column}" if place else "\t.loc\t1 0 0"
         elif not _NOISE.fullmatch(line):
             if wanted != shown and line[0] in " \t":
                 out.append(shown := wanted)
             out.append(line if line.lstrip().startswith("panic.") else re.sub(r"\s*//.*", "", line))
             if line == "}":
                 out.append(shown := (wanted := ""))
-    out += [f'.file {number + 1} "{name.encode("ascii", "replace").decode()}"' for name, number in numbers.items()]
+    out += [f'.file {number + 1} "{cell.name}"' for number, cell in enumerate(cells)]
     return re.sub(r"^(\.target [\w, ]+?), debug$", r"\1", "\n".join(out), flags=re.M) + "\n"
+
+
+def frame(directive: str, cells: Sequence[Cell]) -> Place | None:
+    """The innermost place in a cell among those in the comment of one of llc's `.loc`s, whose columns count bytes."""
+    for file, row, column in _FRAME.findall(directive.partition("//")[2]):
+        for number, cell in enumerate(cells):
+            if cell.name == file and 0 < int(row) <= len(rows := cell.text.split("\n")):
+                return Place(number, int(row), len(rows[int(row) - 1].encode()[: int(column)].decode(errors="replace")))
+    return None
+
+
+def loc(cells: Sequence[Cell], place: Place | None) -> str:
+    """A `.loc` as llc would write it."""
+    if place is None:
+        return "\t.loc\t1 0 0"
+    cell = cells[place.cell]
+    column = len(cell.text.split("\n")[place.line - 1][: place.column].encode())
+    return f"\t.loc\t1 0 0 // {cell.name}:{place.line}:{column}"
+
+
+def place_of(ptx: str, line: int) -> Place | None:
+    """The place of a line of PTX that `localise` has been over."""
+    last = next(filter(None, map(_LOC.match, reversed(ptx.split("\n")[:line]))), None)
+    return Place(int(last[1]) - 1, int(last[2]), int(last[3])) if last and int(last[2]) else None

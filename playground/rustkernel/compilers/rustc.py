@@ -5,18 +5,20 @@ The target's linker takes seconds, so an edit goes rustc → opt → llc with no
 
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from rustkernel import arch
 from rustkernel.artifact import Artifact, Request
 from rustkernel.compilers import diagnostics
-from rustkernel.errors import Diagnostic, ToolchainError
+from rustkernel.errors import CompileError, ToolchainError
 from rustkernel.toolchain import crates, nvidia, process, rust
-from rustkernel.toolchain.crates import Crates
+from rustkernel.toolchain.cargo import Libraries
 from rustkernel.toolchain.rust import Rust
 
 # Panics are inlined first, while each still has its own source line: later passes merge calls that look alike.
 _PASSES = "globaldce,always-inline,default<O3>"
+_CODEGEN = ("-Copt-level=3", "-Cno-prepopulate-passes", "-Ccodegen-units=1", "-Cdebuginfo=line-directives-only")
 
 
 def identity(request: Request) -> str:
@@ -24,57 +26,76 @@ def identity(request: Request) -> str:
 
 
 def build(request: Request) -> Artifact:
-    from rustkernel.compilers import llvm_ir, llvm_stores, simt
+    from rustkernel.compilers import gaps, llvm_ir, llvm_stores, simt
+    from rustkernel.compilers.cells import Crate
 
     toolchain = rust.provide()
-    libraries = crates.provide(toolchain)
-    # The oldest PTX version that serves lets the most drivers load it; these older targets would get too old a one.
-    target = [f"-mcpu={request.arch}", *(["-mattr=+ptx78"] if arch.number(request.arch) < 90 else [])]
-    opt = [str(toolchain.llvm("opt")), "-S", *target, f"-passes={_PASSES}"]
-    # There is no library to convert 128-bit integers, so llc is told to write those conversions out.
-    llc = [str(toolchain.llvm("llc")), *target, "-O3", "-fp-contract=fast", "-expand-fp-convert-bits=64"]
-    # Strength reduction keeps both an index, for its bounds check, and a pointer in registers. ptxas does better alone.
-    llc.append("-disable-lsr")
+    libraries = [crates.provide(toolchain)]
+    libraries += [crates.provide_dependencies(toolchain, request.dependencies)] if request.dependencies else []
+    opt, llc = _llvm_commands(toolchain, request.arch)
     # LLVM's tools are slow to load, so they load while rustc works.
     with (
         tempfile.TemporaryDirectory(prefix="rustkernel-") as scratch,
         process.start(opt) as optimiser,
         process.start(llc) as generator,
     ):
-        ir, said = _front_end(request, toolchain, libraries, Path(scratch))
-        if llvm_ir.needs_core(ir):
-            ir = _link(toolchain, ir, libraries.core_bitcode, request)
-        ir = llvm_ir.lower(ir, request.cells)
+        crate, folder = Crate(request), Path(scratch)
+        command = [str(toolchain.rustc), *crate.write(folder), f"--target={crates.TARGET}", *crates.FLAGS, *_CODEGEN]
+        command += [argument for built in libraries for argument in built.arguments()]
+
+        def front_end(output: str) -> process.Result:
+            return process.run([*command, output], env=toolchain.environment(), cwd=folder)
+
+        result = front_end("--emit=llvm-ir=-")
+        try:
+            said = crate.hear(result.stderr)
+        except CompileError as error:
+            raise diagnostics.failure([gaps.explain(found) for found in error.diagnostics]) from None
+        if result.returncode:
+            raise ToolchainError(
+                f"{toolchain.version} stopped with status {result.returncode}:\n{result.stderr[-2000:]}"
+            )
+        ir = result.stdout
+        if llvm_ir.needs_linking(ir):
+            ir = _link(toolchain, ir, _bitcode(toolchain, libraries, folder, request), request)
+        ir = llvm_ir.lower(ir, request)
         maths = "@__nv_" in ir
         if maths:
-            ir = _link(toolchain, ir, nvidia.require(nvidia.LIBDEVICE), request)
+            ir = _link(toolchain, ir, [nvidia.require(nvidia.LIBDEVICE)], request)
         ir = _output(process.finish(optimiser, llvm_ir.internalise(ir)), request)
         llvm_ir.check_optimised(ir, request.cells)
         ptx = _output(process.finish(generator, llvm_stores.sink(ir)), request)
-    return simt.finish(request, toolchain.version, ptx, said, maths)
+        said += gaps.warnings(crate)
+        return simt.finish(crate, toolchain.version, ptx, said, maths, lambda: front_end("-Zunpretty=expanded").stdout)
 
 
-def _front_end(request: Request, toolchain: Rust, libraries: Crates, folder: Path) -> tuple[str, list[Diagnostic]]:
-    from rustkernel.compilers import simt
-
-    externs = {"std": "device_std", "cuda_device": "cuda_device", "noprelude:core": "core"}
-    externs["noprelude:compiler_builtins"] = "compiler_builtins"
-    command = [str(toolchain.rustc), *simt.write_crate(request, folder), f"--target={crates.TARGET}", *crates.FLAGS]
-    command += ["-Copt-level=3", "-Cno-prepopulate-passes", "-Ccodegen-units=1", "-Cdebuginfo=line-directives-only"]
-    command += ["--emit=llvm-ir=-", f"-Ldependency={libraries.folder}"]
-    command += [f"--extern={name}={libraries.library(crate)}" for name, crate in externs.items()]
-    result = process.run(command, env=toolchain.environment(), cwd=folder)
-    said = diagnostics.from_rustc(result.stderr, request.cells)
-    if any(found.level == "error" for found in said):
-        raise diagnostics.failure(said)
-    if result.returncode:
-        raise ToolchainError(f"{toolchain.version} stopped with status {result.returncode}:\n{result.stderr[-2000:]}")
-    return result.stdout, said
+def _llvm_commands(toolchain: Rust, target: str) -> tuple[list[str], list[str]]:
+    # The oldest PTX version that serves lets the most drivers load it. Left alone, LLVM picks one too old.
+    options = [f"-mcpu={target}", *(["-mattr=+ptx80"] if arch.number(target) <= 90 else [])]
+    opt = [str(toolchain.llvm("opt")), "-S", *options, f"-passes={_PASSES}"]
+    llc = [str(toolchain.llvm("llc")), *options, "-O3", "-fp-contract=fast"]
+    # There is no library to convert 128-bit integers, so llc is told to write those conversions out.
+    llc.append("-expand-fp-convert-bits=64")
+    # Strength reduction keeps both an index, for its bounds check, and a pointer in registers. ptxas does better alone.
+    llc.append("-disable-lsr")
+    return opt, llc
 
 
-def _link(toolchain: Rust, ir: str, library: Path, request: Request) -> str:
-    command = [str(toolchain.llvm("llvm-link")), "-S", "--only-needed", "--suppress-warnings", "-", str(library)]
-    return _output(process.run(command, ir), request)
+def _bitcode(toolchain: Rust, libraries: Sequence[Libraries], folder: Path, request: Request) -> list[Path]:
+    """What a cell's code may call, callers first."""
+    (unpacked := folder / "bitcode.d").mkdir()
+    rlibs = [rlib for built in libraries[1:] for rlib in sorted(built.folder.glob("*.rlib"))]
+    files = [part for rlib in rlibs for part in crates.bitcode(toolchain, rlib, unpacked)]
+    if len(files) > 1:
+        # They may call each other in any order, so they are first made one.
+        _output(process.run([toolchain.llvm("llvm-link"), "-o", unpacked / "all.bc", *files]), request)
+        files = [unpacked / "all.bc"]
+    return [*files, libraries[0].folder / "cuda_device.bc", libraries[0].folder / "core.bc"]
+
+
+def _link(toolchain: Rust, ir: str, files: Sequence[Path], request: Request) -> str:
+    command = [toolchain.llvm("llvm-link"), "-S", "--only-needed", "--suppress-warnings", "-", *files]
+    return _output(process.run(list(map(str, command)), ir), request)
 
 
 def _output(result: process.Result, request: Request) -> str:

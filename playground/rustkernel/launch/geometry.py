@@ -72,6 +72,10 @@ class Planner:
         if contract.narrow and any(blocks * side > 1 << 32 for blocks, side in zip(grid, block, strict=True)):
             too_many = f"grid {grid} with block {block} has more than 2^32 threads along an axis"
             raise self._error(f"its contract has coordinates = u32, but {too_many}. Use a smaller grid.")
+        if "cooperative" in traits:
+            raise self._error(
+                "it needs a cooperative launch, which rustkernel lacks. Split it at each grid-wide barrier."
+            )
         if contract.capability > arch.number(self._arch):
             needed = f"its contract needs sm_{contract.capability}, but it was compiled for {self._arch}"
             raise self._error(f"{needed}. Compile it for a newer architecture.")

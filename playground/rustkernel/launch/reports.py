@@ -3,9 +3,9 @@
 from typing import Protocol
 
 from rustkernel.artifact import Artifact
-from rustkernel.compilers import ptx_panics
+from rustkernel.compilers import ptx_panics, ptx_printing
 from rustkernel.errors import KernelFault
-from rustkernel.launch import panics
+from rustkernel.launch import panics, printing
 
 
 class Statics(Protocol):
@@ -20,10 +20,13 @@ class Statics(Protocol):
 
 def collect(artifact: Artifact, statics: Statics) -> tuple[str, KernelFault | None]:
     """Reads the reports, and clears them for the next launch."""
-    fault = None
+    printed, fault = "", None
+    if (log := statics.addresses.get(ptx_printing.LOG)) and any(statics.peek(log, 16) or b""):
+        printed = printing.read(log, statics.peek)
+        statics.poke(ptx_printing.LOG, bytes(ptx_printing.ROOM + 16))
     if artifact.sites:
         record = statics.peek(statics.addresses[ptx_panics.RECORD], ptx_panics.RECORD_BYTES)
         if record and any(record[:4]):
             statics.poke(ptx_panics.RECORD, bytes(8))
             fault = panics.read(artifact, record, statics.peek)
-    return "", fault
+    return printed, fault

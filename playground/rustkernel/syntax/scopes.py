@@ -118,7 +118,7 @@ def imported(declaration: Node) -> Iterator[tuple[Path, str, Node]]:
             yield whole, tree.text(tree.field(node, "alias")) or (last if last == "*" else whole[-1]), node
 
 
-def reachable(root: Scope, starts: Sequence[Node]) -> tuple[list[Node], set[str]]:
+def reachable(root: Scope, starts: Sequence[Node], ignored: Sequence[Node] = ()) -> tuple[list[Node], set[str]]:
     """The items that `starts` may use, directly or not, and every name in them. It errs on the side of too many."""
     owners: dict[str, list[Node]] = collections.defaultdict(list)
     aliases: dict[str, set[str]] = collections.defaultdict(set)
@@ -127,21 +127,27 @@ def reachable(root: Scope, starts: Sequence[Node]) -> tuple[list[Node], set[str]
         if item.type == "use_declaration":
             for whole, alias, _ in imported(item):
                 aliases[alias].add(whole[-1])
-        elif item.type == "impl_item":
+        elif item.type == "impl_item" and item not in ignored:
             # An impl counts when its type does; for a foreign or generic type, when its trait or a member does.
             target = tree.field(item, "type") or item
             keys = tree.identifiers(tree.field(target, "type") or target) & defined
             others = {tree.name(member) for member in tree.children(tree.field(item, "body"))}
+            if not tree.field(item, "trait"):
+                # Each method of a type's own counts only when it is named.
+                for member in tree.children(tree.field(item, "body")):
+                    owners[tree.name(member)].append(member)
             for key in keys or others | (tree.identifiers(tree.field(item, "trait") or target) & defined):
                 owners[key].append(item)
         elif item.type == "foreign_mod_item":
             for member in tree.children(tree.field(item, "body")):
                 owners[tree.name(member)].append(item)
-        elif item.type != "mod_item":
+        elif item.type not in ("mod_item", "impl_item"):
             owners[tree.name(item)].append(item)
     found, names = list(starts), set[str]()
     for item in found:
-        used = set().union(*map(tree.identifiers, [item, *tree.attribute_nodes(item)]))
+        is_inherent = item.type == "impl_item" and not tree.field(item, "trait")
+        parts = item.named_children[:-1] if is_inherent else [item]
+        used = set().union(*map(tree.identifiers, [*parts, *tree.attribute_nodes(item)]))
         for name in sorted(used.union(*(aliases.get(name, ()) for name in used)) - names):
             names.add(name)
             found += [owner for owner in owners.get(name, ()) if owner not in found]

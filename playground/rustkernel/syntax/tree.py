@@ -42,6 +42,10 @@ def walk(node: Node) -> Iterator[Node]:
         pending += reversed(node.named_children)
 
 
+def is_comment(node: Node) -> bool:
+    return node.type in _COMMENTS
+
+
 def attribute_nodes(item: Node) -> list[Node]:
     """The `#[…]` lines above an item, first to last."""
     found: list[Node] = []

@@ -14,7 +14,8 @@ from rustkernel.syntax.scopes import Scope, Unreadable
 Located = tuple[Node, Scope]
 
 _ATOMIC = re.compile(r"(?:Device|Block|System)?Atomic([UIF](?:\d+|size))")
-_WRAPPERS = ("Uniform", "MaybeUninit", "Wrapping", "ManuallyDrop", "UnsafeCell", "Cell")
+_VECTOR = re.compile(r"([UF]\d+)x([248])")
+_WRAPPERS = ("Uniform", "MaybeUninit", "Wrapping", "ManuallyDrop", "UnsafeCell", "Cell", "ConstantMemory")
 _DEFINITIONS = ("type_item", "struct_item", "enum_item", "union_item")
 
 
@@ -71,6 +72,14 @@ def _space(kind: _Type) -> Space:
             return Space(rank=2, width=width)
         case "Runtime2DIndex", []:
             return Space(rank=2)
+        case "WarpIndex", []:
+            return Space(by_warp=True)
+        case "LinearTiles", [length] if length:
+            return Space(tile=(1, length))
+        case "RowMajorTiles", [rows, columns, width] if rows and columns:
+            return Space(rank=2, width=width, tile=(rows, columns))
+        case "RuntimeRowMajorTiles", [rows, columns] if rows and columns:
+            return Space(rank=2, tile=(rows, columns))
     raise Unreadable(f"`{kind.name or tree.text(kind.node)}` is not an index space that rustkernel knows")
 
 
@@ -84,6 +93,9 @@ def _layout(kind: _Type, seen: list[str]) -> Layout:
         return PRIMITIVES[atomic[1].lower()]
     if name in _WRAPPERS and kind.arguments:
         return _layout(_resolve(*kind.arguments[0]), seen)
+    if (vector := _VECTOR.fullmatch(name)) and (lane := PRIMITIVES.get(vector[1].lower())):
+        size = lane.size * int(vector[2])
+        return Layout(name, size, size, lane, int(vector[2]))
     if name == "PhantomData" or node.type == "unit_type":
         return Layout(name or "()", 0, 1, fields=())
     if node.type == "array_type" and (length := tree.field(node, "length")):

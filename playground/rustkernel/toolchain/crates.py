@@ -1,15 +1,14 @@
-"""`core` and our `cuda_device` crate, built once for the GPU, for every cell to compile against."""
+"""`core`, our `cuda_device` and a cell's own dependencies, built once for the GPU, for the `rustc` compiler."""
 
 import functools
 import hashlib
-import json
-import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from rustkernel.errors import ToolchainError
-from rustkernel.toolchain import home, process
+from rustkernel.toolchain import cargo, home, process
+from rustkernel.toolchain.cargo import Libraries
 from rustkernel.toolchain.rust import Rust
 
 TARGET = "nvptx64-nvidia-cuda"
@@ -28,20 +27,8 @@ _PACKAGE = Path(__file__).parents[1]
 TEMPLATES = (_PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents[1]) / "templates"
 SOURCE = TEMPLATES / "simt"
 
-
-@dataclass(frozen=True)
-class Crates:
-    folder: Path
-
-    def library(self, name: str) -> Path:
-        found = next(self.folder.glob(f"lib{name}-*.rlib"), None)
-        if found is None:
-            raise ToolchainError(f"{self.folder} has lost its {name} crate. Delete that folder, and it is built anew.")
-        return found
-
-    @property
-    def core_bitcode(self) -> Path:
-        return self.folder / "core.bc"
+_CORE = {"noprelude:core": "core", "noprelude:compiler_builtins": "compiler_builtins"}
+_EXTERNS = _CORE | {"std": "device_std", "cuda_device": "cuda_device", "cuda_macros": "cuda_device"}
 
 
 @functools.cache
@@ -51,13 +38,34 @@ def digest() -> str:
     return hashlib.sha256(repr([FLAGS, *(file.read_bytes() for file in files)]).encode()).hexdigest()
 
 
-def find(rust: Rust) -> Crates | None:
-    folder = home.find(_name(rust))
-    return Crates(folder) if folder else None
+def find(rust: Rust) -> Path | None:
+    return home.find(_name(rust))
 
 
-def provide(rust: Rust) -> Crates:
-    return Crates(home.provide(_name(rust), "The device crates", functools.partial(_build, rust)))
+def provide(rust: Rust) -> Libraries:
+    folder = home.provide(_name(rust), "The device crates", functools.partial(_build, rust))
+    try:
+        return Libraries(folder, {name: next(folder.glob(f"lib{crate}-*.rlib")) for name, crate in _EXTERNS.items()})
+    except StopIteration:
+        raise ToolchainError(
+            f"{folder} has lost some of its crates. Delete that folder, and it is built anew."
+        ) from None
+
+
+def provide_dependencies(rust: Rust, dependencies: Sequence[str]) -> Libraries:
+    """Built against the one `core`, since a cell cannot link two."""
+    own = provide(rust)
+    core = Libraries(own.folder, {name: own.externs[name] for name in _CORE})
+    build = cargo.Build(rust, TARGET, (*FLAGS, *core.arguments()), rust.environment())
+    return cargo.provide(build, TEMPLATES / "dependencies", [], dependencies, _name(rust))
+
+
+def bitcode(rust: Rust, rlib: Path, folder: Path) -> list[Path]:
+    """Unpacks a crate's object files, which for this target are LLVM bitcode."""
+    process.run([rust.llvm("llvm-ar"), "x", rlib], cwd=folder)
+    return [
+        folder / name for name in process.run([rust.llvm("llvm-ar"), "t", rlib]).stdout.split() if name.endswith(".o")
+    ]
 
 
 def _name(rust: Rust) -> str:
@@ -65,42 +73,14 @@ def _name(rust: Rust) -> str:
 
 
 def _build(rust: Rust, folder: Path) -> None:
-    # The cargo of a killed run may still be writing, so each run works in a folder of its own.
+    build, options = (
+        cargo.Build(rust, TARGET, FLAGS, rust.environment()),
+        ("-Zbuild-std=core", "--locked", "-pcuda-device"),
+    )
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        work = Path(shutil.copytree(SOURCE, Path(scratch, "simt"), ignore=shutil.ignore_patterns("target")))
-        for file in cargo_build(
-            rust, work, "Building core and cuda_device (once)", "--locked", "-pcuda-device", steps=12
-        ):
-            if file.suffix == ".so" or (file.suffix == ".rlib" and TARGET in file.parts):
-                # Cargo reports a workspace member by its copy with no hash in the name.
-                shutil.copy(file, folder / (file.name if "-" in file.name else f"{file.stem}-0{file.suffix}"))
-        process.run([rust.llvm("llvm-ar"), "x", Crates(folder).library("core")], cwd=work)
-        next(work.glob("core-*.o")).rename(Crates(folder).core_bitcode)
-
-
-def cargo_build(rust: Rust, project: Path, what: str, *options: str, steps: int | None = None) -> list[Path]:
-    """Builds a Cargo project for the GPU, with a progress bar, and gives the files that it made."""
-    paths = {project: "", rust.sysroot / "lib/rustlib/src/rust/library": ""}
-    flags = [*FLAGS, *(f"--remap-path-prefix={old}={new}" for old, new in paths.items())]
-    env = rust.environment() | {"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(flags), "CARGO_TARGET_DIR": "target"}
-    command = [str(rust.cargo), "build", "--release", "--target", TARGET, "-Zbuild-std=core", *options]
-    command += ["--message-format=json-render-diagnostics", "--color=never"]
-    made, said = list[Path](), list[str]()
-    with (
-        home.progress(what, total=steps, unit=" crates") as bar,
-        process.start(command, env=env, cwd=project, merge=True) as cargo,
-    ):
-        for line in cargo.stdout or ():
-            if not line.startswith("{"):
-                said.append(line)
-            elif (message := json.loads(line))["reason"] == "compiler-artifact":
-                made += map(Path, message["filenames"])
-                bar.update()
-        if cargo.wait():
-            first = next((number for number, line in enumerate(said) if line.startswith("error")), 0)
-            raise ToolchainError(
-                f"cargo failed with {rust.version}:\n{''.join(said[first:][:30])}"
-                "It needs crates.io the first time: run `rustkernel setup` with a network."
-            )
-        bar.total = bar.n
-    return made
+        project = cargo.copy(SOURCE, Path(scratch))
+        for _, crate, file in cargo.run(build, project, "Building core and cuda_device (once)", *options, steps=12):
+            cargo.keep(file, folder)
+            if crate in ("core", "cuda_device"):
+                for part in bitcode(rust, file, project):
+                    part.rename(folder / f"{crate}.bc")

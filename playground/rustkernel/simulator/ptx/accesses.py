@@ -134,7 +134,20 @@ def _is_in_space(form: Form, code: Code) -> Action:
     return lambda group: write(group, group.batch.memory.spaces(read(group)) == space)
 
 
-@builds(TABLE, "fence", "membar", "prefetch", "nanosleep", "pmevent")
+@builds(TABLE, "alloca")
+def _allocate(form: Form, code: Code) -> Action:
+    """cuda-oxide allocates some fixed-size locals as it goes. Each gets its own place: the stack never moves."""
+    target, size, *_ = form.instruction.operands
+    write, read = operands.writer(code, target, form.type), operands.reader(code, size, form.type)
+
+    def allocate(group: Group) -> None:
+        key = form.instruction, code, len(group.frame.path), (most := int(read(group).max()))
+        write(group, group.batch.allocate(key, "the thread's stack", "local", most))
+
+    return allocate
+
+
+@builds(TABLE, "stacksave", "stackrestore", "fence", "membar", "prefetch", "nanosleep", "pmevent")
 def _no_effect(form: Form, code: Code) -> Action:
     form.take("mask", *_SPACES)
     _drop_hints(form)

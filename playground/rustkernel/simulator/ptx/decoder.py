@@ -10,7 +10,7 @@ from rustkernel import ptx
 from rustkernel.errors import Unsupported
 from rustkernel.ptx import Instruction
 from rustkernel.simulator.ptx import accesses, choices, conversions, floats, integers, operands, warps
-from rustkernel.simulator.ptx.flow import CARRY, Code
+from rustkernel.simulator.ptx.flow import CARRY, WAITS, Code
 from rustkernel.simulator.ptx.forms import Form, Operation, dtype, unsigned
 from rustkernel.simulator.ptx.lanes import Group
 from rustkernel.simulator.ptx.operands import Action
@@ -26,6 +26,15 @@ def action(instruction: Instruction, code: Code) -> Action:
 
 def meeting(instruction: Instruction, code: Code) -> warps.Meeting:
     return _decode(warps.TABLE[instruction.op], instruction, code)
+
+
+def rehearse(code: Code) -> None:
+    """Raises `Unsupported` if any instruction of a function would, whether or not a thread would reach it."""
+    for block in code.blocks:
+        for instruction in block.body:
+            action(instruction, code)
+        if block.end and block.end.op in WAITS:
+            meeting(block.end, code)
 
 
 def operation(form: Form) -> Operation:

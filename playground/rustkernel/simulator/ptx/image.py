@@ -54,4 +54,6 @@ def pointer(address: int) -> Array:
 
 def label(symbol: str) -> str:
     """What a message calls a PTX variable."""
+    if symbol.startswith("__shared_mem_"):
+        return "a SharedArray"
     return "the thread's stack" if symbol.startswith("__local_depot") else re.sub(r"\$\d+$", "", symbol)

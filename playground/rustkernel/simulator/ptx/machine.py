@@ -97,14 +97,16 @@ class Batch:
         if variable is None:
             raise Unsupported(f"the simulator has no `{name}`")
         if variable.space != "shared":
-            key: object = name, frame.code, len(frame.path)
-            shape = label(name), "local", variable.size, self.lanes.size
-        elif variable.external:
-            key, shape = None, ("dynamic shared memory", "shared", self.grid.shared_bytes, len(self.lanes))
-        else:
-            key, shape = name, (label(name), "shared", variable.size, len(self.lanes))
+            return self.allocate((name, frame.code, len(frame.path)), label(name), "local", variable.size)
+        if variable.external:
+            return self.allocate(None, "dynamic shared memory", "shared", self.grid.shared_bytes)
+        return self.allocate(name, label(name), "shared", variable.size)
+
+    def allocate(self, key: object, name: str, space: str, size: int) -> Array:
+        """The address of a region with a copy for each block or thread, which is made once for each `key`."""
         if key not in self._addresses:
-            self._addresses[key] = pointer(self.memory.add(*shape).base)
+            copies = len(self.lanes) if space == "shared" else self.lanes.size
+            self._addresses[key] = pointer(self.memory.add(name, space, size, copies).base)
         return self._addresses[key]
 
     def _execute(self, group: Group, block: Block) -> None:

@@ -15,6 +15,15 @@ pub trait Parameter {
     unsafe fn join(first: Self::First, second: Self::Second, third: Self::Third) -> Self;
 }
 
+/// For types that the compiler cannot see to be one. Each mention of a type, for example, has lifetimes of its own.
+///
+/// # Safety
+/// They must be one, but for those lifetimes.
+#[inline(always)]
+pub unsafe fn same<A, B>(value: A) -> B {
+    unsafe { mem::transmute_copy(&mem::ManuallyDrop::new(value)) }
+}
+
 impl<T> Parameter for T {
     default type First = T;
     default type Second = ();
@@ -23,7 +32,7 @@ impl<T> Parameter for T {
     #[inline(always)]
     default unsafe fn join(first: Self::First, _: Self::Second, _: Self::Third) -> T {
         // SAFETY: wherever this method is not specialised, neither is `First`, which is then `T`.
-        unsafe { mem::transmute_copy(&mem::ManuallyDrop::new(first)) }
+        unsafe { same(first) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! An output array that all threads share and in which each can reach only its own element.
 
-use crate::thread::{FlatIndexSpace, Index1D, Index2D, IndexFormula, Runtime2DIndex, ThreadIndex};
+use crate::thread::{FlatIndexSpace, Index1D, Index2D, IndexFormula, Runtime2DIndex, ThreadIndex, WarpIndex};
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
@@ -17,6 +17,10 @@ impl<const ROW_STRIDE: usize> SpaceLayout for Index2D<ROW_STRIDE> {
     type Data = ();
 }
 
+impl SpaceLayout for WarpIndex {
+    type Data = ();
+}
+
 impl SpaceLayout for Runtime2DIndex {
     type Data = u32;
 }
@@ -26,9 +30,12 @@ impl SpaceLayout for Runtime2DIndex {
 pub struct DisjointSlice<'a, T, Space: SpaceLayout = Index1D> {
     start: NonNull<T>,
     len: usize,
-    space: Space::Data,
+    pub(crate) space: Space::Data,
     borrow: PhantomData<&'a mut [T]>,
 }
+
+// SAFETY: it stands for a `&mut [T]`.
+unsafe impl<T: Send, Space: SpaceLayout> Send for DisjointSlice<'_, T, Space> {}
 
 impl<T, Space: SpaceLayout> DisjointSlice<'_, T, Space> {
     /// # Safety
@@ -60,8 +67,15 @@ impl<T, Space: SpaceLayout> DisjointSlice<'_, T, Space> {
         unsafe { self.start.add(index).as_mut() }
     }
 
+    /// Up to `most` elements from `start`, which callers derive from a thread's own index.
     #[inline(always)]
-    fn own(&mut self, index: usize) -> Option<&mut T> {
+    pub(crate) fn run(&mut self, start: usize, most: usize) -> Option<&mut [T]> {
+        let len = self.len.checked_sub(start).filter(|&left| left > 0)?.min(most);
+        Some(unsafe { core::slice::from_raw_parts_mut(self.start.add(start).as_ptr(), len) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn own(&mut self, index: usize) -> Option<&mut T> {
         // SAFETY: callers derive `index` from a `ThreadIndex`.
         (index < self.len).then(|| unsafe { self.get_unchecked_mut(index) })
     }

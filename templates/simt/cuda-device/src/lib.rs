@@ -2,19 +2,48 @@
 //!
 //! Launches are checked in Python before they start, and this crate relies on those checks.
 #![no_std]
-#![feature(link_llvm_intrinsics, specialization)]
+#![feature(asm_experimental_arch, f16, link_llvm_intrinsics, specialization)]
 #![allow(incomplete_features, internal_features)]
 
 // Linking it gives a `#![no_std]` cell the float methods too.
 extern crate device_std;
 
+/// Functions that are each one of LLVM's NVVM intrinsics.
+macro_rules! intrinsics {
+    ($($(#[$doc:meta])* $vis:vis fn $name:ident($($arg:ident: $ty:ty),*) $(-> $result:ty)? = $llvm:expr;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        $vis fn $name($($arg: $ty),*) $(-> $result)? {
+            unsafe extern "C" {
+                #[link_name = concat!("llvm.nvvm.", $llvm)]
+                safe fn intrinsic($($arg: $ty),*) $(-> $result)?;
+            }
+            intrinsic($($arg),*)
+        }
+    )*};
+}
+
 #[doc(hidden)]
 pub mod abi;
+pub mod atomic;
+pub mod constant;
+pub mod debug;
 pub mod disjoint;
+pub mod fence;
+#[doc(hidden)]
+pub mod markers;
 pub mod shared;
 pub mod thread;
+pub mod uniform;
+pub mod vector;
+pub mod view;
+pub mod warp;
 
+pub use constant::{ConstantMemory, ConstantMemoryValue};
 pub use cuda_device_macros::*;
 pub use disjoint::{DisjointSlice, SpaceLayout};
-pub use shared::SharedArray;
+pub use fence::*;
+pub use shared::{DynamicSharedArray, SharedArray};
 pub use thread::*;
+pub use uniform::Uniform;
+pub use view::*;

@@ -1,5 +1,6 @@
 //! Memory that the threads of one block share.
 
+use core::arch::asm;
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut};
@@ -7,6 +8,8 @@ use core::ptr;
 
 unsafe extern "C" {
     static __rustkernel_shared: u8;
+    /// Each call is replaced, in the LLVM IR, by the address of dynamic shared memory.
+    safe fn __rustkernel_dynamic_shared(align: usize) -> *mut u8;
 }
 
 /// `N` elements of shared memory: `static mut TILE: SharedArray<f32, 256> = SharedArray::UNINIT;`
@@ -77,4 +80,55 @@ impl<T, const N: usize, const ALIGN: usize> IndexMut<usize> for SharedArray<T, N
         // SAFETY: as for `index`.
         unsafe { &mut *self.as_mut_ptr().add(index) }
     }
+}
+
+/// The shared memory whose size the launch chooses. Every `T` views the same bytes.
+pub struct DynamicSharedArray<T, const ALIGN: usize = 16>(PhantomData<T>);
+
+impl<T, const ALIGN: usize> DynamicSharedArray<T, ALIGN> {
+    pub const fn alignment() -> usize {
+        ALIGN
+    }
+
+    #[inline(always)]
+    pub fn get() -> *mut T {
+        Self::get_raw().cast()
+    }
+
+    #[inline(always)]
+    pub fn get_raw() -> *mut u8 {
+        __rustkernel_dynamic_shared(ALIGN)
+    }
+
+    #[inline(always)]
+    pub fn offset(byte_offset: usize) -> *mut T {
+        Self::get().wrapping_byte_add(byte_offset)
+    }
+}
+
+/// The bytes of dynamic shared memory that this launch has.
+#[inline(always)]
+pub fn dynamic_smem_size() -> u32 {
+    let size;
+    unsafe { asm!("mov.u32 {}, %dynamic_smem_size;", out(reg32) size, options(pure, nomem)) };
+    size
+}
+
+/// The bytes of shared memory that a block has in all.
+#[inline(always)]
+pub fn total_smem_size() -> u32 {
+    let size;
+    unsafe { asm!("mov.u32 {}, %total_smem_size;", out(reg32) size, options(pure, nomem)) };
+    size
+}
+
+/// # Safety
+/// `ptr` must point into shared memory.
+#[inline(always)]
+pub unsafe fn cvta_generic_to_shared_offset(ptr: *const u8) -> u64 {
+    let offset;
+    unsafe {
+        asm!("cvta.to.shared.u64 {}, {};", out(reg64) offset, in(reg64) ptr.expose_provenance(), options(pure, nomem))
+    };
+    offset
 }

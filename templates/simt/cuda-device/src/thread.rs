@@ -3,42 +3,40 @@
 
 use core::marker::PhantomData;
 
-macro_rules! special_registers {
-    ($($(#[$doc:meta])* $name:ident = $register:literal;)*) => {$(
-        $(#[$doc])*
-        #[inline(always)]
-        pub fn $name() -> u32 {
-            unsafe extern "C" {
-                #[link_name = concat!("llvm.nvvm.read.ptx.sreg.", $register)]
-                safe fn read() -> u32;
-            }
-            read()
-        }
-    )*};
+mod narrow;
+
+pub use narrow::*;
+
+intrinsics! {
+    pub fn threadIdx_x() -> u32 = "read.ptx.sreg.tid.x";
+    pub fn threadIdx_y() -> u32 = "read.ptx.sreg.tid.y";
+    pub fn threadIdx_z() -> u32 = "read.ptx.sreg.tid.z";
+    pub fn blockIdx_x() -> u32 = "read.ptx.sreg.ctaid.x";
+    pub fn blockIdx_y() -> u32 = "read.ptx.sreg.ctaid.y";
+    pub fn blockIdx_z() -> u32 = "read.ptx.sreg.ctaid.z";
+    pub fn blockDim_x() -> u32 = "read.ptx.sreg.ntid.x";
+    pub fn blockDim_y() -> u32 = "read.ptx.sreg.ntid.y";
+    pub fn blockDim_z() -> u32 = "read.ptx.sreg.ntid.z";
+    pub fn gridDim_x() -> u32 = "read.ptx.sreg.nctaid.x";
+    pub fn gridDim_y() -> u32 = "read.ptx.sreg.nctaid.y";
+    pub fn gridDim_z() -> u32 = "read.ptx.sreg.nctaid.z";
+    /// The multiprocessor that this thread is on just now.
+    pub fn smid() -> u32 = "read.ptx.sreg.smid";
+    pub fn nsmid() -> u32 = "read.ptx.sreg.nsmid";
+    fn barrier(id: u32) = "barrier.cta.sync.aligned.all";
 }
 
-special_registers! {
-    threadIdx_x = "tid.x";
-    threadIdx_y = "tid.y";
-    threadIdx_z = "tid.z";
-    blockIdx_x = "ctaid.x";
-    blockIdx_y = "ctaid.y";
-    blockIdx_z = "ctaid.z";
-    blockDim_x = "ntid.x";
-    blockDim_y = "ntid.y";
-    blockDim_z = "ntid.z";
-    gridDim_x = "nctaid.x";
-    gridDim_y = "nctaid.y";
-    gridDim_z = "nctaid.z";
+/// A number for this launch.
+#[inline(always)]
+pub fn gridid() -> u64 {
+    let id;
+    unsafe { core::arch::asm!("mov.u64 {}, %gridid;", out(reg64) id, options(pure, nomem)) };
+    id
 }
 
 /// Waits until every thread of the block has come here, and makes their writes visible.
 #[inline(always)]
 pub fn sync_threads() {
-    unsafe extern "C" {
-        #[link_name = "llvm.nvvm.barrier.cta.sync.aligned.all"]
-        safe fn barrier(id: u32);
-    }
     barrier(0)
 }
 
@@ -51,9 +49,13 @@ pub enum Index2D<const ROW_STRIDE: usize> {}
 /// One element for each thread of a 2-D launch, in rows as wide as the array's.
 pub enum Runtime2DIndex {}
 
+/// One element for each warp of a 1-D launch.
+pub enum WarpIndex {}
+
 /// An index space whose indices are plain offsets.
 pub trait FlatIndexSpace {}
 impl FlatIndexSpace for Index1D {}
+impl FlatIndexSpace for WarpIndex {}
 impl<const ROW_STRIDE: usize> FlatIndexSpace for Index2D<ROW_STRIDE> {}
 
 /// An index space in which a thread finds its index from the launch alone.
@@ -123,6 +125,13 @@ impl ThreadIndex<'_, Runtime2DIndex> {
 #[inline(always)]
 pub fn index_1d<'kernel>() -> ThreadIndex<'kernel> {
     ThreadIndex::new(index_2d_col())
+}
+
+/// This warp's place in a 1-D launch, for its first lane alone. A block's last warp counts even if it is not full.
+#[inline(always)]
+pub fn warp_index<'kernel>() -> Option<ThreadIndex<'kernel, WarpIndex>> {
+    let warp = blockIdx_x() as usize * blockDim_x().div_ceil(32) as usize + threadIdx_x() as usize / 32;
+    threadIdx_x().is_multiple_of(32).then_some(ThreadIndex::new(warp))
 }
 
 /// This thread's place in a 2-D launch, or `None` past the end of a row.

@@ -1,46 +1,78 @@
 //! `#[kernel]`: keeps the function as it is written, and adds a PTX entry that calls it.
 
-use proc_macro2::TokenStream;
+use crate::launch;
+use proc_macro2::{TokenStream, TokenTree};
 use quote::{format_ident, quote};
 use syn::ext::IdentExt;
-use syn::{Error, FnArg, ItemFn, ReturnType, Signature, Type};
+use syn::{Error, FnArg, GenericParam, ItemFn, ReturnType, Signature, Type, parse_quote};
 
-pub fn expand(function: ItemFn) -> TokenStream {
-    let entry = entry(&function.sig).unwrap_or_else(Error::into_compile_error);
-    quote! { #function #entry }
-}
-
-fn entry(signature: &Signature) -> syn::Result<TokenStream> {
-    if let ReturnType::Type(_, result) = &signature.output
+pub fn expand(options: TokenStream, function: &mut ItemFn) -> syn::Result<TokenStream> {
+    // The other options choose instances, as Python does here, or drop bounds checks, which here stay.
+    if let Some(name) = context_name(options) {
+        let context = launch::context(&function.attrs)?;
+        function.block.stmts.insert(0, parse_quote!(#[allow(unused_unsafe, unused_variables)] let #name = #context;));
+    }
+    let Signature { ident, generics, output, .. } = &function.sig;
+    if let ReturnType::Type(_, result) = output
         && !matches!(&**result, Type::Tuple(tuple) if tuple.elems.is_empty())
     {
         let fix = "a kernel cannot return a value: write it to a `DisjointSlice` parameter";
         return Err(Error::new_spanned(result, fix));
     }
-    let (mut parts, mut arguments) = (Vec::new(), Vec::new());
-    for (position, input) in signature.inputs.iter().enumerate() {
+    let (parts, arguments) = parameters(&function.sig)?;
+    let given: Vec<_> = (generics.params.iter())
+        .filter_map(|generic| match generic {
+            GenericParam::Type(generic) => Some(&generic.ident),
+            GenericParam::Const(generic) => Some(&generic.ident),
+            GenericParam::Lifetime(_) => None,
+        })
+        .collect();
+    let (marker, bounds) = (launch::marker(&function.attrs)?, &generics.where_clause);
+    let entry = quote! {
+        unsafe extern "ptx-kernel" fn __entry #generics(#(#parts),*) #bounds {
+            #marker
+            unsafe { #ident::<#(#given),*>(#(#arguments),*) }
+        }
+    };
+    if given.is_empty() {
+        let symbol = symbol(&ident.unraw().to_string());
+        return Ok(quote!(const _: () = { #[unsafe(export_name = #symbol)] #entry };));
+    }
+    // As in cuda-oxide, a call of this function is what makes an instance.
+    let instantiate = format_ident!("{}_ptx_name", ident.unraw());
+    Ok(quote! {
+        #[allow(dead_code, non_snake_case)]
+        fn #instantiate #generics() -> &'static str #bounds {
+            #entry
+            ::cuda_device::markers::instance(__entry::<#(#given),*> as *const ());
+            ""
+        }
+    })
+}
+
+fn context_name(options: TokenStream) -> Option<TokenTree> {
+    options.into_iter().skip_while(|token| token.to_string() != "launch_context").nth(2)
+}
+
+/// The entry's parameters, and the function's arguments made of them.
+fn parameters(signature: &Signature) -> syn::Result<(Vec<TokenStream>, Vec<TokenStream>)> {
+    let each = signature.inputs.iter().enumerate().map(|(position, input)| {
         let FnArg::Typed(typed) = input else {
             return Err(Error::new_spanned(input, "a kernel is a free function: it cannot take `self`"));
         };
         let ty = &typed.ty;
         let abi = quote!(<#ty as ::cuda_device::abi::Parameter>);
+        let same = quote!(::cuda_device::abi::same);
         let [first, second, third] = [0, 1, 2].map(|part| format_ident!("__parameter{position}_{part}"));
-        parts.push(quote!(#first: #abi::First, #second: #abi::Second, #third: #abi::Third));
-        arguments.push(quote!(#abi::join(#first, #second, #third)));
-    }
-    let Signature { ident, generics, .. } = signature;
-    let symbol = symbol(&ident.unraw().to_string());
-    Ok(quote! {
-        const _: () = {
-            #[unsafe(export_name = #symbol)]
-            unsafe extern "ptx-kernel" fn __entry #generics(#(#parts),*) {
-                unsafe { #ident(#(#arguments),*) }
-            }
-        };
-    })
+        Ok((
+            quote!(#first: #abi::First, #second: #abi::Second, #third: #abi::Third),
+            quote!(#abi::join(#same(#first), #same(#second), #same(#third))),
+        ))
+    });
+    each.collect()
 }
 
 /// PTX names are ASCII, so any other character is spelled by its code point.
-fn symbol(name: &str) -> String {
+pub fn symbol(name: &str) -> String {
     name.chars().map(|c| if c.is_ascii() { c.to_string() } else { format!("_u{:x}_", c as u32) }).collect()
 }

@@ -3,16 +3,88 @@
 #![allow(internal_features)]
 
 use proc_macro::TokenStream;
+use quote::quote;
+use syn::ext::IdentExt;
+use syn::visit_mut::VisitMut;
+use syn::{Error, FnArg, ItemFn, ItemStatic, Type, parse_quote};
 
+mod assembly;
 mod kernel;
+mod launch;
+mod printf;
+mod unroll;
 
 /// Makes a function a GPU kernel, which Python can launch by its name.
 #[proc_macro_attribute]
 #[allow_internal_unstable(abi_ptx)]
-pub fn kernel(_options: TokenStream, item: TokenStream) -> TokenStream {
-    match syn::parse(item.clone()) {
-        Ok(function) => kernel::expand(function).into(),
-        // rustc explains broken syntax better than syn does.
-        Err(_) => item,
-    }
+pub fn kernel(options: TokenStream, item: TokenStream) -> TokenStream {
+    on_function(item, |function| kernel::expand(options.into(), function))
+}
+
+/// Marks a function that kernels call. It may then use `thread::index_1d` and `#[unroll]`.
+#[proc_macro_attribute]
+pub fn device(_: TokenStream, item: TokenStream) -> TokenStream {
+    on_function(item, |function| {
+        let is_opaque =
+            |input: &&FnArg| matches!(input, FnArg::Typed(typed) if matches!(*typed.ty, Type::ImplTrait(_)));
+        match function.sig.inputs.iter().find(is_opaque) {
+            Some(input) => {
+                Err(Error::new_spanned(input, "cuda-oxide refuses `impl Trait` here: name a type parameter"))
+            }
+            None => Ok(quote!()),
+        }
+    })
+}
+
+/// The most threads in a block, and optionally the fewest blocks that a multiprocessor should hold.
+#[proc_macro_attribute]
+pub fn launch_bounds(options: TokenStream, item: TokenStream) -> TokenStream {
+    launch::follow_kernel("launch_bounds", options.into(), item.into()).into()
+}
+
+/// The launches that a kernel is fit for. Python refuses any other.
+#[proc_macro_attribute]
+pub fn launch_contract(options: TokenStream, item: TokenStream) -> TokenStream {
+    launch::follow_kernel("launch_contract", options.into(), item.into()).into()
+}
+
+/// In cuda-oxide this adds launchers for a Rust host. Here Python is the host, so the module stays as it is.
+#[proc_macro_attribute]
+pub fn cuda_module(_: TokenStream, item: TokenStream) -> TokenStream {
+    item
+}
+
+/// Puts a `static` of type `ConstantMemory` in constant memory.
+#[proc_macro_attribute]
+pub fn constant(_: TokenStream, item: TokenStream) -> TokenStream {
+    let item = syn::parse_macro_input!(item as ItemStatic);
+    let symbol = format!("__rustkernel_const_{}", kernel::symbol(&item.ident.unraw().to_string()));
+    quote!(#[unsafe(export_name = #symbol)] #item).into()
+}
+
+/// Prints from a kernel: `gpu_printf!("{} is {:.2f}\n", i, x)`.
+#[proc_macro]
+pub fn gpu_printf(input: TokenStream) -> TokenStream {
+    syn::parse::Parser::parse(printf::expand, input).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Inline PTX, with CUDA's `%0` operands and constraint letters.
+#[proc_macro]
+#[allow_internal_unstable(asm_experimental_arch)]
+pub fn ptx_asm(input: TokenStream) -> TokenStream {
+    syn::parse::Parser::parse(assembly::expand, input).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Gives a function, with its `#[unroll]`s resolved, followed by whatever `more` adds.
+fn on_function(
+    item: TokenStream,
+    more: impl FnOnce(&mut ItemFn) -> syn::Result<proc_macro2::TokenStream>,
+) -> TokenStream {
+    // rustc explains broken syntax better than syn does.
+    let Ok(mut function) = syn::parse::<ItemFn>(item.clone()) else { return item };
+    unroll::Unroller.visit_block_mut(&mut function.block);
+    // cuda-oxide exports these functions, so it never calls them unused.
+    function.attrs.push(parse_quote!(#[allow(dead_code)]));
+    let added = more(&mut function).unwrap_or_else(Error::into_compile_error);
+    quote!(#function #added).into()
 }

@@ -1,0 +1,96 @@
+"""The `oxide` compiler: the user's own cuda-oxide. Cargo builds its crates once; an edit goes straight to rustc."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rustkernel.artifact import Artifact, Request
+from rustkernel.compilers import diagnostics
+from rustkernel.errors import CompileError, Diagnostic, Place, ToolchainError
+from rustkernel.toolchain import nvidia, oxide, process
+
+if TYPE_CHECKING:
+    from rustkernel.compilers.cells import Crate
+
+# The backend refuses some source by panicking, with its reason drawn in a box.
+_CRASH = re.compile(r"panicked at [^\n]*\n(.*?)(?:\nstack backtrace|\nnote:|\n\{|\Z)", re.S)
+_PLACE = re.compile(r'"(?:\./)?([^"]+)": line: (\d+), column: (\d+)')
+
+
+def identity(request: Request) -> str | None:
+    install = oxide.find()
+    return install.identity if install else None
+
+
+def build(request: Request) -> Artifact:
+    from rustkernel.compilers import oxide_traps, simt
+    from rustkernel.compilers.cells import Crate
+
+    install, crate = oxide.require(), Crate(request)
+    libraries = oxide.provide_crates(install, request.dependencies)
+    with tempfile.TemporaryDirectory(prefix="rustkernel-") as scratch:
+        # The cells are files with the user's names, so they get a folder of their own.
+        (folder := Path(scratch, "cells")).mkdir()
+        command = [str(install.rust.rustc), *crate.write(folder), *install.flags, *libraries.arguments()]
+        settings = {"PTX_DIR": scratch, "TARGET": request.arch, "DEBUG": "line"}
+        settings["LIBDEVICE"] = str(nvidia.require(nvidia.LIBDEVICE))
+        env = install.environment() | {f"CUDA_OXIDE_{name}": value for name, value in settings.items()}
+        outputs = ["--emit=obj,mir", "-Zmir-include-spans=yes", f"--out-dir={scratch}"]
+        result = process.run([*command, *outputs], env=env, cwd=folder)
+        try:
+            said = crate.hear(result.stderr)
+        except CompileError as error:
+            raise diagnostics.failure([_located(found, crate) for found in error.diagnostics]) from None
+        if crash := _CRASH.search(result.stderr):
+            reason = " ".join(re.sub("[\u2500-\u257f]", " ", crash[1]).split())[:600]
+            raise diagnostics.refuse(f"cuda-oxide cannot compile this: {reason}", request.cells)
+        if result.returncode:
+            raise ToolchainError(f"{install.version} stopped with status {result.returncode}:\n{result.stderr[-2000:]}")
+        made = {file.name: file.read_text() for file in Path(scratch).glob("cell.*") if file.suffix != ".o"}
+        ir, ptx = made.get("cell.ll", ""), made.get("cell.ptx", "")
+        _check_silent_failures(install, made, result.stderr)
+        ptx = oxide_traps.explain(ptx, ir, made.get("cell.mir", ""), request.cells)
+
+        def expand() -> str:
+            return process.run([*command, "-Zunpretty=expanded"], env=env, cwd=folder).stdout
+
+        return simt.finish(crate, install.version, ptx, [*said, *_misprints(crate)], "@__nv_" in ir, expand)
+
+
+def _check_silent_failures(install: oxide.Install, made: dict[str, str], stderr: str) -> None:
+    """cuda-oxide reports success after each of these."""
+    said = "".join(f"\n{line}" for line in stderr.split("\n") if line and not line.startswith("{"))[:1000]
+    if "cell.ll" in made and "cell.ptx" not in made:
+        lacks = "It needs an `llvm-link` of the same LLVM version as its `llc`, to add libdevice."
+        raise ToolchainError(f"{install.version} made no PTX. {lacks} {install.llvm_advice}{said}")
+    if "cell.ptx" in made and not any(name.endswith(".opt.ll") for name in made):
+        lacks = "It needs an `opt` of the same LLVM version as its `llc`."
+        raise ToolchainError(f"{install.version} did not optimise this kernel. {lacks} {install.llvm_advice}{said}")
+
+
+def _located(found: Diagnostic, crate: "Crate") -> Diagnostic:
+    """The backend's errors have no span. They give a place in their text, or only a function's name."""
+    from rustkernel.syntax import tree
+
+    cells = crate.request.cells
+    if found.line or found.level != "error":
+        return found
+    message = re.split(r"\n\s*(?:Error backtrace|const repr)", found.message)[0]
+    message = re.sub(r"^\[rustc_codegen_cuda\] (?:\w[\w ]* failed: )*", "cuda-oxide cannot compile ", message)
+    numbers = {cell.name: number for number, cell in enumerate(cells)}
+    places = [Place(numbers[file], int(row), int(col)) for file, row, col in _PLACE.findall(message) if file in numbers]
+    words = re.findall(r"\w+", message)
+    named = [item for item, _ in crate.root.everything() if item.type == "function_item" and tree.name(item) in words]
+    places += [crate.place(tree.field(item, "name") or item) for item in named]
+    message = re.sub(rf"\[{_PLACE.pattern}\] ?", "", message).strip()[:1200]
+    return diagnostics.make("error", message, cells, places[0] if places else None)
+
+
+def _misprints(crate: "Crate") -> list[Diagnostic]:
+    from rustkernel.syntax import tree
+
+    advice = "cuda-oxide prints this as an integer. For a float write `{:.2f}`, with the `f`"
+    calls = (node for node in tree.walk(tree.parse(crate.texts[0])) if node.type == "macro_invocation")
+    wrong = (node for node in calls if re.match(r"[\w:]*gpu_printf!.*\{:[^{}]*\.\d+\}", tree.text(node), re.S))
+    return [diagnostics.make("warning", advice, crate.request.cells, crate.place(node)) for node in wrong]

@@ -1,0 +1,209 @@
+//! Atomics whose type says which threads they are atomic for: a block's, the GPU's, or the whole system's.
+//!
+//! Rust's own atomics cannot name a scope, so these are written in PTX.
+
+use core::arch::asm;
+use core::cell::UnsafeCell;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOrdering {
+    Relaxed,
+    Acquire,
+    Release,
+    AcqRel,
+    SeqCst,
+}
+
+use AtomicOrdering::*;
+
+/// One instruction, with the qualifier that a row of the table gives for `order`. `SeqCst` is fenced first.
+macro_rules! ordered {
+    ($order:expr, $scope:literal, $op:literal, $rest:expr, $operands:tt, $($orders:pat => $qualifier:literal),*) => {{
+        if $order == SeqCst {
+            unsafe { asm!(concat!("fence.sc.", $scope, ";")) };
+        }
+        match $order {
+            $($orders => ordered!(@ concat!($op, ".", $qualifier, ".", $scope, ".", $rest, ";"), $operands),)*
+        }
+    }};
+    (@ $text:expr, ($($operands:tt)*)) => {
+        unsafe { asm!($text, $($operands)*) }
+    };
+}
+
+macro_rules! update {
+    ($order:expr, $scope:literal, $rest:expr, $operands:tt) => {
+        ordered!($order, $scope, "atom", $rest, $operands,
+            Relaxed => "relaxed", Acquire => "acquire", Release => "release", AcqRel | SeqCst => "acq_rel")
+    };
+}
+
+/// Methods that replace the value by a function of it and their argument, and give the old one.
+macro_rules! updates {
+    ($value:ident $bits:ident $reg:ident $scope:literal: $($name:ident = $op:expr;)*) => {$(
+        #[inline(always)]
+        pub fn $name(&self, value: $value, order: AtomicOrdering) -> $value {
+            let (at, new) = (self.0.get(), Self::bits(value));
+            let old: $bits;
+            update!(order, $scope, concat!($op, " {}, [{}], {}"), (out($reg) old, in(reg64) at, in($reg) new));
+            Self::value(old)
+        }
+    )*};
+}
+
+macro_rules! atomic {
+    ($name:ident $scope:literal $value:ident $bits:ident $reg:ident $size:literal { $($methods:tt)* }) => {
+        #[repr(transparent)]
+        pub struct $name(UnsafeCell<$value>);
+
+        // SAFETY: every access is atomic.
+        unsafe impl Sync for $name {}
+
+        impl $name {
+            pub const fn new(value: $value) -> Self {
+                Self(UnsafeCell::new(value))
+            }
+
+            /// # Safety
+            /// `ptr` must be valid and aligned, and used only atomically while the result lives.
+            #[inline(always)]
+            pub const unsafe fn from_ptr<'a>(ptr: *mut $value) -> &'a Self {
+                unsafe { &*ptr.cast() }
+            }
+
+            #[inline(always)]
+            pub fn load(&self, order: AtomicOrdering) -> $value {
+                assert!(!matches!(order, Release | AcqRel), "a load cannot release");
+                let at = self.0.get();
+                let found: $bits;
+                ordered!(order, $scope, "ld", concat!("b", $size, " {}, [{}]"), (out($reg) found, in(reg64) at),
+                    Relaxed => "relaxed", _ => "acquire");
+                Self::value(found)
+            }
+
+            #[inline(always)]
+            pub fn store(&self, value: $value, order: AtomicOrdering) {
+                assert!(!matches!(order, Acquire | AcqRel), "a store cannot acquire");
+                let (at, new) = (self.0.get(), Self::bits(value));
+                ordered!(order, $scope, "st", concat!("b", $size, " [{}], {}"), (in(reg64) at, in($reg) new),
+                    Relaxed => "relaxed", _ => "release");
+            }
+
+            #[inline(always)]
+            fn exchange_if(&self, current: $bits, new: $bits, order: AtomicOrdering) -> $bits {
+                let at = self.0.get();
+                let old: $bits;
+                update!(order, $scope, concat!("cas.b", $size, " {}, [{}], {}, {}"),
+                    (out($reg) old, in(reg64) at, in($reg) current, in($reg) new));
+                old
+            }
+
+            #[inline(always)]
+            fn bits(value: $value) -> $bits {
+                $bits::from_ne_bytes(value.to_ne_bytes())
+            }
+
+            #[inline(always)]
+            fn value(bits: $bits) -> $value {
+                $value::from_ne_bytes(bits.to_ne_bytes())
+            }
+
+            $($methods)*
+        }
+    };
+}
+
+macro_rules! integers {
+    ($($name:ident $scope:literal)*: $details:tt) => { $(integers!($name $scope $details);)* };
+    ($name:ident $scope:literal ($value:ident $bits:ident $reg:ident $sign:literal $size:literal)) => {
+        atomic!($name $scope $value $bits $reg $size {
+            updates!($value $bits $reg $scope:
+                fetch_add = concat!("add.u", $size);
+                fetch_and = concat!("and.b", $size);
+                fetch_or = concat!("or.b", $size);
+                fetch_xor = concat!("xor.b", $size);
+                fetch_min = concat!("min.", $sign, $size);
+                fetch_max = concat!("max.", $sign, $size);
+                swap = concat!("exch.b", $size);
+            );
+
+            #[inline(always)]
+            pub fn fetch_sub(&self, value: $value, order: AtomicOrdering) -> $value {
+                self.fetch_add(value.wrapping_neg(), order)
+            }
+
+            /// Stores `new` if the value is `current`. Either way it gives the value that it found.
+            #[inline(always)]
+            pub fn compare_exchange(
+                &self,
+                current: $value,
+                new: $value,
+                success: AtomicOrdering,
+                failure: AtomicOrdering,
+            ) -> Result<$value, $value> {
+                // One instruction serves both outcomes, so it must be as strong as either.
+                let order = match (success, failure) {
+                    (_, SeqCst) | (Relaxed, _) => failure,
+                    (Release, Acquire) => AcqRel,
+                    _ => success,
+                };
+                let old = Self::value(self.exchange_if(Self::bits(current), Self::bits(new), order));
+                if old == current { Ok(old) } else { Err(old) }
+            }
+        });
+    };
+}
+
+macro_rules! floats {
+    ($($name:ident $scope:literal)*: $details:tt) => { $(floats!($name $scope $details);)* };
+    ($name:ident $scope:literal ($value:ident $bits:ident $reg:ident $add:literal $size:literal)) => {
+        atomic!($name $scope $value $bits $reg $size {
+            updates!($value $bits $reg $scope: fetch_add = $add;);
+
+            #[inline(always)]
+            pub fn fetch_sub(&self, value: $value, order: AtomicOrdering) -> $value {
+                self.fetch_add(-value, order)
+            }
+
+            // PTX has no 16-bit exchange.
+            #[inline(always)]
+            pub fn swap(&self, value: $value, order: AtomicOrdering) -> $value {
+                let mut old = Self::bits(self.load(Relaxed));
+                loop {
+                    match self.exchange_if(old, Self::bits(value), order) {
+                        found if found == old => return Self::value(old),
+                        found => old = found,
+                    }
+                }
+            }
+        });
+    };
+}
+
+integers!(BlockAtomicU32 "cta" DeviceAtomicU32 "gpu" SystemAtomicU32 "sys": (u32 u32 reg32 "u" 32));
+integers!(BlockAtomicI32 "cta" DeviceAtomicI32 "gpu" SystemAtomicI32 "sys": (i32 u32 reg32 "s" 32));
+integers!(BlockAtomicU64 "cta" DeviceAtomicU64 "gpu" SystemAtomicU64 "sys": (u64 u64 reg64 "u" 64));
+integers!(BlockAtomicI64 "cta" DeviceAtomicI64 "gpu" SystemAtomicI64 "sys": (i64 u64 reg64 "s" 64));
+floats!(BlockAtomicF16 "cta" DeviceAtomicF16 "gpu" SystemAtomicF16 "sys": (f16 u16 reg16 "add.noftz.f16" 16));
+floats!(BlockAtomicF32 "cta" DeviceAtomicF32 "gpu" SystemAtomicF32 "sys": (f32 u32 reg32 "add.f32" 32));
+floats!(BlockAtomicF64 "cta" DeviceAtomicF64 "gpu" SystemAtomicF64 "sys": (f64 u64 reg64 "add.f64" 64));
+
+macro_rules! packed {
+    ($($name:ident = $kind:literal;)*) => {$(
+        /// Adds to each of two 16-bit floats, and gives the old pair.
+        ///
+        /// # Safety
+        /// `pair` must point to global memory that is used only atomically meanwhile.
+        #[inline(always)]
+        pub unsafe fn $name(pair: *mut u32, value: u32) -> u32 {
+            let old;
+            unsafe { asm!(concat!("atom.add.noftz.", $kind, " {}, [{}], {};"), out(reg32) old, in(reg64) pair, in(reg32) value) };
+            old
+        }
+    )*};
+}
+
+packed! {
+    atom_add_f16x2 = "f16x2";
+    atom_add_bf16x2 = "bf16x2";
+}

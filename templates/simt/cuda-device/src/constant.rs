@@ -1,0 +1,43 @@
+//! Memory that the host fills, and that all threads read through a cache made for one address at a time.
+
+use core::cell::UnsafeCell;
+
+/// # Safety
+/// All zeros must be a valid value of the type.
+pub unsafe trait ConstantMemoryValue: Copy {}
+
+macro_rules! zeroable {
+    ($($plain:ty)*; $(($($member:ident)*))*) => {
+        $(unsafe impl ConstantMemoryValue for $plain {})*
+        $(unsafe impl<$($member: ConstantMemoryValue),*> ConstantMemoryValue for ($($member,)*) {})*
+    };
+}
+
+zeroable! {
+    bool u8 i8 u16 i16 u32 i32 u64 i64 u128 i128 usize isize f16 f32 f64;
+    () (A) (A B) (A B C) (A B C D) (A B C D E) (A B C D E F) (A B C D E F G) (A B C D E F G H)
+}
+
+unsafe impl<T: ConstantMemoryValue, const N: usize> ConstantMemoryValue for [T; N] {}
+
+/// `#[constant] static WEIGHTS: ConstantMemory<[f32; 9]> = ConstantMemory::UNINIT;`
+#[repr(transparent)]
+pub struct ConstantMemory<T: ConstantMemoryValue>(UnsafeCell<T>);
+
+// SAFETY: kernels only read it, and the host writes it only between launches.
+unsafe impl<T: ConstantMemoryValue + Send> Sync for ConstantMemory<T> {}
+
+impl<T: ConstantMemoryValue> ConstantMemory<T> {
+    #[expect(clippy::declare_interior_mutable_const, reason = "it only initialises statics")]
+    pub const UNINIT: Self = unsafe { core::mem::zeroed() };
+
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        *self.get_ref()
+    }
+
+    #[inline(always)]
+    pub fn get_ref(&self) -> &T {
+        unsafe { &*self.0.get() }
+    }
+}

@@ -1,0 +1,84 @@
+//! Printing, assertions and clocks.
+
+use core::arch::asm;
+
+pub use cuda_device_macros::gpu_printf;
+
+/// Panics unless the condition holds.
+#[macro_export]
+macro_rules! gpu_assert {
+    ($condition:expr $(, $message:literal)?) => {
+        ::core::assert!($condition $(, "{}", $message)?)
+    };
+}
+
+intrinsics! {
+    /// The multiprocessor's cycle count.
+    pub fn clock() -> u32 = "read.ptx.sreg.clock";
+    pub fn clock64() -> u64 = "read.ptx.sreg.clock64";
+    /// Nanoseconds, by a clock that the whole GPU shares.
+    pub fn globaltimer() -> u64 = "read.ptx.sreg.globaltimer";
+}
+
+/// Ends the launch with a panic.
+#[inline(always)]
+pub fn trap() -> ! {
+    panic!("the kernel trapped")
+}
+
+/// Stops in a debugger.
+#[inline(always)]
+pub fn breakpoint() {
+    unsafe { asm!("brkpt;") }
+}
+
+/// Counts an event for a profiler.
+#[inline(always)]
+pub fn prof_trigger<const N: u32>() {
+    unsafe { asm!("pmevent {};", const N) }
+}
+
+unsafe extern "C" {
+    #[doc(hidden)]
+    pub fn vprintf(format: *const u8, arguments: *const u64) -> i32;
+}
+
+/// A value that `gpu_printf!` can print with `{}`.
+pub trait GpuPrintfArg: Copy {
+    /// The C conversion that suits the type, and the value as that conversion takes it.
+    #[doc(hidden)]
+    fn tagged(self) -> (u8, u64);
+}
+
+macro_rules! printable {
+    ($($conversion:literal, |$value:ident| $bits:expr => $($ty:ty)*;)*) => {$($(
+        impl GpuPrintfArg for $ty {
+            #[inline(always)]
+            fn tagged(self) -> (u8, u64) {
+                let $value = self;
+                ($conversion, $bits)
+            }
+        }
+    )*)*};
+}
+
+printable! {
+    b'd', |value| value as u64 => i8 i16 i32 i64 isize bool;
+    b'u', |value| value as u64 => u8 u16 u32 u64 usize;
+    b'f', |value| (value as f64).to_bits() => f16 f32 f64;
+    b'c', |value| value as u64 => char;
+}
+
+impl<T> GpuPrintfArg for *const T {
+    #[inline(always)]
+    fn tagged(self) -> (u8, u64) {
+        (b'p', self as u64)
+    }
+}
+
+impl<T> GpuPrintfArg for *mut T {
+    #[inline(always)]
+    fn tagged(self) -> (u8, u64) {
+        self.cast_const().tagged()
+    }
+}

@@ -1,0 +1,75 @@
+//! 32-bit indices, for kernels whose launch contract has `coordinates = u32`.
+
+use super::{blockDim_x, blockIdx_x, index_2d_row, threadIdx_x};
+use core::marker::PhantomData;
+
+/// What a launch contract can say, as types.
+#[doc(hidden)]
+pub mod __internal {
+    pub enum UnknownDomain {}
+    pub enum Domain1 {}
+    pub enum Domain2 {}
+    pub enum Domain3 {}
+    pub enum NativeCoordinates {}
+    pub enum U32Coordinates {}
+}
+
+use __internal::*;
+
+/// Proof that the launch has met the kernel's contract. `#[kernel(launch_context = name)]` makes one.
+pub struct LaunchContext<'kernel, Domain = UnknownDomain, Coordinates = NativeCoordinates>(
+    PhantomData<*mut (&'kernel (), Domain, Coordinates)>,
+);
+
+pub type LaunchContextRef<'kernel, Domain, Coordinates> = &'kernel LaunchContext<'kernel, Domain, Coordinates>;
+
+impl<Domain, Coordinates> LaunchContext<'_, Domain, Coordinates> {
+    /// # Safety
+    /// The kernel's contract must say what the type does.
+    #[doc(hidden)]
+    pub const unsafe fn new_unchecked() -> Self {
+        Self(PhantomData)
+    }
+}
+
+/// A place in a 1-D launch that no other thread holds.
+#[derive(Debug)]
+pub struct ThreadIndex32<'kernel>(u32, PhantomData<*mut &'kernel ()>);
+
+impl ThreadIndex32<'_> {
+    #[inline(always)]
+    pub fn get(&self) -> u32 {
+        self.0
+    }
+}
+
+/// A place in a 2-D launch that no other thread holds.
+#[derive(Debug)]
+pub struct ThreadCoord2D32<'kernel>(u32, u32, PhantomData<*mut &'kernel ()>);
+
+impl ThreadCoord2D32<'_> {
+    #[inline(always)]
+    pub fn row(&self) -> u32 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn col(&self) -> u32 {
+        self.1
+    }
+}
+
+#[inline(always)]
+pub fn index_1d_u32<'kernel>(_: LaunchContextRef<'kernel, Domain1, U32Coordinates>) -> ThreadIndex32<'kernel> {
+    ThreadIndex32(along_x(), PhantomData)
+}
+
+#[inline(always)]
+pub fn coord_2d_u32<'kernel>(_: LaunchContextRef<'kernel, Domain2, U32Coordinates>) -> ThreadCoord2D32<'kernel> {
+    ThreadCoord2D32(index_2d_row() as u32, along_x(), PhantomData)
+}
+
+#[inline(always)]
+fn along_x() -> u32 {
+    blockIdx_x() * blockDim_x() + threadIdx_x()
+}

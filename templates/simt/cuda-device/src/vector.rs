@@ -1,0 +1,79 @@
+//! Small arrays that are aligned to their size, so that each is loaded or stored in one instruction.
+
+use core::slice;
+
+/// # Safety
+/// The type must be exactly `LANES` elements.
+pub unsafe trait Vector: Copy {
+    type Elem: Copy;
+    const LANES: usize;
+    const ALIGN: usize = align_of::<Self>();
+}
+
+macro_rules! vectors {
+    ($($name:ident = [$element:ty; $lanes:literal], $align:literal;)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        #[repr(C, align($align))]
+        pub struct $name(pub [$element; $lanes]);
+
+        unsafe impl Vector for $name {
+            type Elem = $element;
+            const LANES: usize = $lanes;
+        }
+
+        impl $name {
+            pub const fn new(lanes: [$element; $lanes]) -> Self {
+                Self(lanes)
+            }
+
+            pub const fn splat(value: $element) -> Self {
+                Self([value; $lanes])
+            }
+
+            pub const fn to_array(self) -> [$element; $lanes] {
+                self.0
+            }
+
+            pub fn as_slice(&self) -> &[$element] {
+                &self.0
+            }
+
+            pub fn as_mut_slice(&mut self) -> &mut [$element] {
+                &mut self.0
+            }
+        }
+    )*};
+}
+
+vectors! {
+    F32x2 = [f32; 2], 8;
+    F32x4 = [f32; 4], 16;
+    F64x2 = [f64; 2], 16;
+    U16x4 = [u16; 4], 8;
+    U16x8 = [u16; 8], 16;
+    U32x2 = [u32; 2], 8;
+    U32x4 = [u32; 4], 16;
+}
+
+/// Whether a slice is aligned for `V`, and a whole number of them long.
+#[inline(always)]
+pub fn is_viewable<V: Vector>(elements: &[V::Elem]) -> bool {
+    elements.is_empty() || (elements.as_ptr().cast::<V>().is_aligned() && elements.len().is_multiple_of(V::LANES))
+}
+
+#[inline(always)]
+pub fn as_vectors<V: Vector>(elements: &[V::Elem]) -> Option<&[V]> {
+    match elements.len() / V::LANES {
+        _ if !is_viewable::<V>(elements) => None,
+        0 => Some(&[]),
+        count => Some(unsafe { slice::from_raw_parts(elements.as_ptr().cast(), count) }),
+    }
+}
+
+#[inline(always)]
+pub fn as_vectors_mut<V: Vector>(elements: &mut [V::Elem]) -> Option<&mut [V]> {
+    match as_vectors::<V>(elements)?.len() {
+        0 => Some(&mut []),
+        count => Some(unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), count) }),
+    }
+}

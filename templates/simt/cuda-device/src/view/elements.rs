@@ -1,0 +1,92 @@
+//! Single elements, and views of a fixed length.
+
+/// An index that is known to be below `N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalIndex32<const N: usize>(u32);
+
+impl<const N: usize> LocalIndex32<N> {
+    #[inline(always)]
+    pub const fn new(raw: u32) -> Option<Self> {
+        if (raw as usize) < N { Some(Self(raw)) } else { None }
+    }
+
+    #[inline(always)]
+    pub const fn constant<const I: u32>() -> Self {
+        const { Self::new(I).expect("the index is out of bounds") }
+    }
+
+    #[inline(always)]
+    pub const fn get(&self) -> u32 {
+        self.0
+    }
+}
+
+pub struct InBounds32<'a, T>(&'a T);
+
+pub struct InBoundsMut32<'a, T>(pub(super) &'a mut T);
+
+/// Exactly `N` elements.
+pub struct StaticView32<'a, T, const N: usize>(&'a [T; N]);
+
+pub struct StaticViewMut32<'a, T, const N: usize>(pub(super) &'a mut [T; N]);
+
+macro_rules! accessors {
+    ($view:ident $element:ident $($mutable:ident)?) => {
+        impl<T> $element<'_, T> {
+            #[inline(always)]
+            pub fn get(&self) -> &T {
+                self.0
+            }
+
+            #[inline(always)]
+            pub fn read(&self) -> T
+            where
+                T: Copy,
+            {
+                *self.0
+            }
+        }
+
+        impl<'a, T, const N: usize> $view<'a, T, N> {
+            #[inline(always)]
+            pub fn from_slice(slice: &'a $($mutable)? [T]) -> Option<Self> {
+                slice.try_into().ok().filter(|_| N > 0).map(Self)
+            }
+
+            #[inline(always)]
+            pub fn at(&$($mutable)? self, index: LocalIndex32<N>) -> $element<'_, T> {
+                // SAFETY: that is what the index's type says.
+                unsafe { core::hint::assert_unchecked((index.0 as usize) < N) };
+                $element(&$($mutable)? self.0[index.0 as usize])
+            }
+
+            #[inline(always)]
+            pub fn at_const<const I: u32>(&$($mutable)? self) -> $element<'_, T> {
+                self.at(LocalIndex32::constant::<I>())
+            }
+
+            pub const fn len(&self) -> u32 {
+                N as u32
+            }
+
+            pub const fn is_empty(&self) -> bool {
+                false
+            }
+        }
+    };
+}
+
+accessors!(StaticView32 InBounds32);
+accessors!(StaticViewMut32 InBoundsMut32 mut);
+
+impl<T> InBoundsMut32<'_, T> {
+    #[inline(always)]
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, value: T) {
+        *self.0 = value;
+    }
+}

@@ -1,0 +1,120 @@
+//! Outputs in which each thread owns `N` elements in a row.
+
+use super::{InBoundsMut32, StaticViewMut32};
+use crate::thread::{self, Index1D, ThreadIndex32};
+use crate::{DisjointSlice, SpaceLayout};
+
+pub enum LinearTiles<const N: usize> {}
+
+impl<const N: usize> SpaceLayout for LinearTiles<N> {
+    type Data = ();
+}
+
+/// A run that the end of the array has cut short.
+pub struct RuntimeViewMut32<'a, T>(&'a mut [T]);
+
+impl<T> RuntimeViewMut32<'_, T> {
+    #[inline(always)]
+    pub fn at(&mut self, index: u32) -> Option<InBoundsMut32<'_, T>> {
+        self.0.get_mut(index as usize).map(InBoundsMut32)
+    }
+
+    pub const fn len(&self) -> u32 {
+        self.0.len() as u32
+    }
+
+    pub const fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+pub enum ThreadRunMut32<'a, T, const N: usize> {
+    Full(StaticViewMut32<'a, T, N>),
+    Clipped(RuntimeViewMut32<'a, T>),
+}
+
+impl<T, const N: usize> ThreadRunMut32<'_, T, N> {
+    #[inline(always)]
+    pub fn at(&mut self, index: u32) -> Option<InBoundsMut32<'_, T>> {
+        match self {
+            Self::Full(view) => view.0.get_mut(index as usize).map(InBoundsMut32),
+            Self::Clipped(view) => view.at(index),
+        }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        match self {
+            Self::Full(view) => view.len(),
+            Self::Clipped(view) => view.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        false
+    }
+
+    pub fn is_clipped(&self) -> bool {
+        matches!(self, Self::Clipped(_))
+    }
+}
+
+/// The runs that one thread owns when the grid strides over the array.
+pub struct GridStrideRuns32<'slice, 'a, T, const N: usize> {
+    slice: &'slice mut DisjointSlice<'a, T, LinearTiles<N>>,
+    next: u64,
+    period: u64,
+}
+
+impl<T, const N: usize> GridStrideRuns32<'_, '_, T, N> {
+    #[inline(always)]
+    pub fn next_run(&mut self) -> Option<ThreadRunMut32<'_, T, N>> {
+        let number = self.next;
+        self.next = number.saturating_add(self.period);
+        self.slice.numbered_run(number)
+    }
+
+    /// The threads in the grid.
+    pub const fn period(&self) -> u64 {
+        self.period
+    }
+}
+
+impl<T> DisjointSlice<'_, T, Index1D> {
+    #[inline(always)]
+    pub fn element_thread32(&mut self, thread: ThreadIndex32<'_>) -> Option<InBoundsMut32<'_, T>> {
+        self.own(thread.get() as usize).map(InBoundsMut32)
+    }
+}
+
+impl<'a, T, const N: usize> DisjointSlice<'a, T, LinearTiles<N>> {
+    /// This thread's run, if all of it is in the array.
+    #[inline(always)]
+    pub fn tile_thread32(&mut self, thread: ThreadIndex32<'_>) -> Option<StaticViewMut32<'_, T, N>> {
+        match self.thread_run32(thread)? {
+            ThreadRunMut32::Full(view) => Some(view),
+            ThreadRunMut32::Clipped(_) => None,
+        }
+    }
+
+    /// As much of this thread's run as is in the array.
+    #[inline(always)]
+    pub fn thread_run32(&mut self, thread: ThreadIndex32<'_>) -> Option<ThreadRunMut32<'_, T, N>> {
+        self.numbered_run(thread.get().into())
+    }
+
+    #[inline(always)]
+    pub fn grid_stride_runs32(&mut self, thread: ThreadIndex32<'_>) -> GridStrideRuns32<'_, 'a, T, N> {
+        let period = u64::from(thread::gridDim_x()) * u64::from(thread::blockDim_x());
+        GridStrideRuns32 { slice: self, next: thread.get().into(), period }
+    }
+
+    #[inline(always)]
+    fn numbered_run(&mut self, number: u64) -> Option<ThreadRunMut32<'_, T, N>> {
+        let run = self.run((number as usize).checked_mul(N)?, N)?;
+        if run.len() == N {
+            return StaticViewMut32::from_slice(run).map(ThreadRunMut32::Full);
+        }
+        Some(ThreadRunMut32::Clipped(RuntimeViewMut32(run)))
+    }
+}

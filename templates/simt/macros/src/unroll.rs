@@ -1,0 +1,30 @@
+//! `#[unroll]` on a loop becomes a marker at the start of its body.
+
+use quote::quote;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Expr, ExprForLoop, ExprLoop, ExprWhile, Meta, parse_quote};
+
+pub struct Unroller;
+
+impl VisitMut for Unroller {
+    fn visit_expr_mut(&mut self, expression: &mut Expr) {
+        visit_mut::visit_expr_mut(self, expression);
+        let (Expr::While(ExprWhile { attrs, body, .. })
+        | Expr::Loop(ExprLoop { attrs, body, .. })
+        | Expr::ForLoop(ExprForLoop { attrs, body, .. })) = expression
+        else {
+            return;
+        };
+        for attribute in attrs.extract_if(.., |attribute| attribute.path().is_ident("unroll")) {
+            let factor = match attribute.meta {
+                Meta::List(syn::MetaList { tokens, .. }) => quote!(const {
+                    let factor: u32 = #tokens;
+                    assert!(2 <= factor && factor <= 1024, "an unroll factor must be from 2 to 1024");
+                    factor
+                }),
+                _ => quote!(0),
+            };
+            body.stmts.insert(0, parse_quote!(::cuda_device::markers::unroll(#factor);));
+        }
+    }
+}
