@@ -38,11 +38,11 @@ class Kernel:
         return self._family.artifact(self._bound).ptx
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Run:
-        launch = self._prepare(args, keywords)
-        if self._queue is None:
+        launch, queue = self._prepare(args, keywords), self._queue
+        if queue is None:
             return execute(launch, devices.choose(self._options.device))
-        self._queue.enqueue(launch, self._options.stream)
-        return Run(launch, self._queue)
+        queue.enqueue(launch, self._options.stream)
+        return Run(launch, queue)
 
     def __getitem__(self, shape: tuple[Any, Any]) -> "Kernel":
         name = self.signature.name

@@ -51,7 +51,8 @@ def _misplaced(name: Node) -> str:
     while node and node.type != "function_item":
         if node.type == "use_declaration":
             return ""
-        node, in_macro = node.parent, in_macro or node.type == "token_tree"
+        in_macro |= node.type == "token_tree"
+        node = node.parent
     if node is None or tree.field(node, "name") == name:
         return ""
     if not any(tree.attributes(node, mark) for mark in ("kernel", "device")):

@@ -18,7 +18,7 @@ from rustkernel.signature import Parameter, Signature
 _NOWHERE = 1 << 12
 
 Taker = Callable[[Any, list[Any], list[Buffer], Any], None]
-"""Checks one argument, and adds it to a launch's values and buffers. The last argument is the stream."""
+"""Checks one array, and adds it to a launch's values and buffers. The last argument is the stream."""
 
 
 class Binder:
@@ -26,22 +26,33 @@ class Binder:
         self.signature = signature
         if opaque := next((parameter for parameter in signature.parameters if parameter.kind == "opaque"), None):
             raise ArgumentError(f"{signature.name}: `{opaque.name}` is {opaque.rust}. {_sentence(opaque.problem)}")
-        made = [_taker(parameter) for parameter in signature.parameters]
-        self._takers = [take for _, take in made]
-        self._entry = Entry(unit, signature, struct.Struct("<" + "".join(code for code, _ in made)))
+        self._steps: list[tuple[int, Any, Any]] = []
+        codes = "<"
+        for position, parameter in enumerate(signature.parameters):
+            if parameter.kind == "value" and parameter.layout:
+                code, convert = values.converter(parameter.layout)
+                self._steps.append((position, convert, None))
+            else:
+                code = "".join("Q" if size == 8 else "I" for size in parameter.sizes)
+                self._steps.append((position, None, _taker(parameter)))
+            codes += code
+        self._entry = Entry(unit, signature, struct.Struct(codes))
         self._planner = geometry.Planner(signature, unit.artifact.request.arch)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any], options: Options) -> Launch:
         signature, stream = self.signature, options.stream
-        if keywords or len(args) != len(self._takers):
+        if keywords or len(args) != len(self._steps):
             args = arrange(signature, args, keywords)
         packed: list[Any] = []
         buffers: list[Buffer] = []
-        for take, given in zip(self._takers, args):  # noqa: B905  The lengths are equal, and `strict` is slow.
+        for position, convert, take in self._steps:
             try:
-                take(given, packed, buffers, stream)
+                if convert:
+                    packed.append(convert(args[position]))
+                else:
+                    take(args[position], packed, buffers, stream)
             except Refusal as refusal:
-                raise refused(signature, signature.parameters[self._takers.index(take)], refusal) from None
+                raise refused(signature, signature.parameters[position], refusal) from None
         gpu = self._place(buffers)
         if signature.contract.requires:
             contracts.require(signature, args, buffers)
@@ -61,8 +72,7 @@ class Binder:
             if buffer.parameter.mutable:
                 start, end = buffer.address, buffer.end
                 for other in buffers:
-                    meets = other.address < end and start < other.end and other is not buffer
-                    if meets and other.gpu == buffer.gpu and other.array.size and buffer.array.size:
+                    if other.address < end and start < other.end and other is not buffer and _clash(buffer, other):
                         raise self._overlap(buffer, other)
         return gpu
 
@@ -114,27 +124,24 @@ def refused(signature: Signature, parameter: Parameter, refusal: Refusal) -> Arg
     return ArgumentError(f"{signature.name}: `{parameter.name}` is {parameter.rust}, but {refusal.reason}. {fix}")
 
 
+def _clash(a: Buffer, b: Buffer) -> bool:
+    """Whether two buffers whose addresses meet do share memory."""
+    return a.gpu == b.gpu and a.address < a.end and b.address < b.end
+
+
 def _sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
 
 
-def _taker(parameter: Parameter) -> tuple[str, Taker]:
-    """The `struct` codes of a parameter, and its taker."""
-    assert parameter.layout
-    if parameter.kind != "value":
-        return "".join("Q" if size == 8 else "I" for size in parameter.sizes), _array_taker(parameter)
-    code, convert = values.converter(parameter.layout)
-    return code, lambda given, packed, buffers, stream: packed.append(convert(given))
-
-
-def _array_taker(parameter: Parameter) -> Taker:
+def _taker(parameter: Parameter) -> Taker:
     layout, kind, mutable = parameter.layout, parameter.kind, parameter.mutable
     assert layout
     wanted, size, align, describers = layouts.dtype(layout), layout.size, layout.align, arrays.DESCRIBERS
+    is_slice, takes_value = kind == "slice", kind == "reference" and not mutable
     has_rows = parameter.space is not None and parameter.space.rank == 2
 
     def take(given: Any, packed: list[Any], buffers: list[Buffer], stream: Any) -> None:
-        if kind == "reference" and not mutable and not arrays.is_array(given):
+        if takes_value and not arrays.is_array(given):
             given = np.frombuffer(values.pack(layout, given), wanted)
         array, address, gpu, is_contiguous, is_writable = describers[type(given)](given, stream)
         if array.dtype is wanted:
@@ -153,8 +160,9 @@ def _array_taker(parameter: Parameter) -> Taker:
         if mutable and not is_writable:
             raise Refusal("the array is read-only", "Pass a writable one, such as {}.copy().")
         buffers.append(Buffer(parameter, given, array, address, address + length * size, gpu, shape, len(packed)))
-        if kind == "slice":
-            packed += address if length else _NOWHERE, length
+        if is_slice:
+            packed.append(address if length else _NOWHERE)
+            packed.append(length)
             if has_rows:
                 packed += _row_width(parameter, shape)
         elif kind == "reference" and length != 1:
