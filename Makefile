@@ -9,7 +9,10 @@ NBVAL := RUSTKERNEL_DEVICE=sim RUSTKERNEL_COMPILER=rustc $(BIN)/pytest -q --nbva
 
 .PHONY: lab setup test test-full lint bench gpu-pack
 
-lab: setup
+# cuTile-rs takes minutes to build, and nothing but a tile cell need wait for it.
+lab: .venv/installed
+	$(BIN)/rustkernel setup simt
+	nice $(BIN)/rustkernel setup > .venv/setup.log 2>&1 &
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/01-first-kernel.ipynb
 
 setup: .venv/installed
@@ -31,7 +34,9 @@ lint: .venv/installed
 bench: setup
 	$(BIN)/pip install -q --group bench
 	$(BIN)/python benchmarks/host.py
+	$(BIN)/python benchmarks/host_tiles.py
 	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks/tiles.py
 
 gpu-pack: setup
 	$(BIN)/python scripts/gpu_pack.py $(PACK_FLAGS)
@@ -41,5 +46,5 @@ gpu-pack: setup
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e ".[lab$(CUPY)]" --group dev
+	$(BIN)/pip install -q -e ".[lab,tile$(CUPY)]" --group dev
 	touch $@

@@ -41,13 +41,14 @@ def main() -> None:
 def fill_cache(arch: str) -> None:
     environment = os.environ | {"RUSTKERNEL_CACHE": str(PACK / "cache"), "RUSTKERNEL_ARCH": arch}
     # Each GPU test has a twin on the simulator, or uses only the modules that such twins do.
-    for arguments in (["-m", "pytest", "-q", "-m", "twin"], ["benchmarks/gpu.py", "--compile-only"]):
+    benchmarks = ([f"benchmarks/{name}.py", "--compile-only"] for name in ("gpu", "tiles"))
+    for arguments in (["-m", "pytest", "-q", "-m", "twin"], *benchmarks):
         subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, check=True)
 
 
 def download_wheels(python: str) -> None:
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    wanted = [name for name in needed if not name.startswith(LEFT_OUT)] + ["pytest", "hypothesis"]
+    wanted = [name for name in needed if not name.startswith(LEFT_OUT)] + ["ml-dtypes", "pytest"]
     systems = [f"--platform=manylinux{glibc}_{platform.machine()}" for glibc in ("_2_28", "_2_27", "_2_17", "2014")]
     command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", f"--python-version={python}"]
     subprocess.run([*command, *systems, "-d", str(PACK / "wheels"), *wanted], check=True)

@@ -26,7 +26,8 @@ def main() -> int:
     # With no GPU every test would skip, and that would look like success.
     if python("-c", "from rustkernel.devices import cuda; raise SystemExit(cuda.absence())"):
         return 1
-    return python("-m", "pytest", "-q", "-m", "gpu", *sys.argv[1:]) | python("benchmarks/gpu.py")
+    tests = python("-m", "pytest", "-q", "-m", "gpu", *sys.argv[1:])
+    return tests | python("benchmarks/gpu.py") | python("benchmarks/tiles.py")
 
 
 if __name__ == "__main__":

@@ -3,12 +3,14 @@
 import subprocess
 import sys
 
-from rustkernel.toolchain import crates, rust
+from rustkernel.toolchain import crates, rust, tile
 
 toolchain = rust.provide()
 for crate, *arguments in (
     ["oxide", "fmt", "--check"],
     ["oxide", "clippy", "-q", "--", "-Dwarnings"],
+    ["tile", "fmt", "--check"],
+    ["tile", "clippy", "-q", "--locked", "--", "-Dwarnings"],
     ["simt", "fmt", "--check"],
     ["simt", "clippy", "-q", "--locked", "-pcuda-device-macros", "--", "-Dwarnings"],
     [
@@ -25,6 +27,6 @@ for crate, *arguments in (
 ):
     # Left to itself, cargo would prefer the user's own cargo-fmt and cargo-clippy.
     command = [str(toolchain.sysroot / f"bin/cargo-{arguments[0]}"), *arguments]
-    environment = toolchain.environment() | {"CARGO": str(toolchain.cargo)}
+    environment = {**tile.build_settings(toolchain).environment, "CARGO": str(toolchain.cargo)}
     if status := subprocess.run(command, cwd=crates.TEMPLATES / crate, env=environment).returncode:
         sys.exit(status)

@@ -49,7 +49,7 @@ def attempt(folder: Path, compiler: str) -> tuple[str, str]:
 def main() -> None:
     examples = oxide.require().source / "crates/rustc-codegen-cuda/examples"
     folders = [folder for folder in sorted(examples.iterdir()) if folder.is_dir() and is_wanted(folder)]
-    for compiler in compilers.NAMES:
+    for compiler in compilers.SIMT:
         with ProcessPoolExecutor() as pool:
             results = list(pool.map(attempt, folders, [compiler] * len(folders)))
         print(f"{compiler}, of {len(folders)}:", dict(collections.Counter(outcome for outcome, _ in results)))

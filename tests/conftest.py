@@ -2,17 +2,11 @@ import functools
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import rustkernel as rk
 from rustkernel.devices import cuda
 from rustkernel.toolchain import oxide
 from support import build
-
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -100,8 +100,8 @@ def test_source_with_no_kernel_says_so(source, compiler):
     assert "has no kernel. Put `#[kernel]` above a function" in str(failure(source, compiler))
 
 
-def test_a_kernel_cannot_return_a_value():
-    assert "cannot return a value" in str(failure("#[cuda_device::kernel] pub fn one() -> u32 { 1 }"))
+def test_a_kernel_cannot_return_a_value(compiler):
+    assert "cannot return a value" in str(failure("#[cuda_device::kernel] pub fn one() -> u32 { 1 }", compiler))
 
 
 def test_too_much_shared_memory_is_a_compile_error(compiler):
@@ -179,3 +179,15 @@ def test_bad_inline_ptx_is_an_error_at_its_line(compiler):
 
 def test_two_kernels_cannot_share_a_name(compiler):
     assert "saxpy" in str(failure(f"mod a {{ {SAXPY} }} mod b {{ {SAXPY} }}", compiler))
+
+
+def test_cfg_cannot_give_a_kernel_its_twins_signature(compiler):
+    both = """use cuda_device::kernel;
+        #[cfg(any())] #[kernel] pub fn k(out: &mut [f64]) { out[0] = 1.0 }
+        #[cfg(all())] #[kernel] pub fn k(out: &mut [f32]) { out[0] = 1.0 }"""
+    assert "two kernels named `k`" in str(failure(both, compiler))
+
+
+def test_printing_and_the_heap_get_advice():
+    assert "gpu_printf!" in str(failure(SAXPY.replace("let j", 'println!("hello"); let j')))
+    assert "no heap" in str(failure(SAXPY.replace("let j", "let v: Vec<u8>; let j")))

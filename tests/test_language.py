@@ -140,3 +140,24 @@ def test_a_whole_program(kernels):
     with pytest.raises(rk.KernelPanic) as caught:
         module.amplify(2.0, floats(7), out)
     assert caught.value.line == line_of("program", "gain.apply")
+
+
+def test_what_only_rustc_compiles():
+    module = rk.compile(
+        """use core::sync::atomic::{AtomicU16, Ordering};
+        #[cuda_device::kernel] pub fn widen(x: f32, y: f64, out: &mut [u128]) {
+            (out[0], out[1]) = (x as u128, y as i128 as u128)
+        }
+        #[cuda_device::kernel] pub fn count(cells: &[AtomicU16]) { cells[2].fetch_add(1, Ordering::Relaxed); }""",
+        "rustc",
+    )
+    out, cells = np.zeros((2, 2), np.uint64), np.zeros(3, np.uint16)
+    for x, y, expected in [
+        (2.0**100, -(2.0**70), [2**100, 2**128 - 2**70]),
+        (np.inf, 1e300, [2**128 - 1, 2**127 - 1]),
+        (-1, np.nan, [0, 0]),
+    ]:
+        module.widen[1, 1](x, y, out)
+        assert [low | high << 64 for low, high in out.tolist()] == expected
+    module.count[2, 20](cells)
+    assert cells.tolist() == [0, 0, 40]

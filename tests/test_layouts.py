@@ -1,4 +1,5 @@
 import collections
+import contextlib
 import re
 
 import numpy as np
@@ -72,3 +73,11 @@ def test_an_unfit_struct_is_refused(kernels, settings, message):
 def test_a_struct_needs_repr_c(kernels):
     with pytest.raises(rk.ArgumentError, match=re.escape("may reorder the fields of `Loose`; put #[repr(C)] on it")):
         kernels("layouts").loose[1, 1]((1, 2), np.zeros(1, np.uint32))
+
+
+def test_a_packed_struct_is_read_rightly_or_refused(compiler):
+    source = """#[repr(C, packed)] pub struct Pair { a: u8, b: u32 }
+        #[cuda_device::kernel] pub fn k(pairs: &[Pair], out: &mut [u32]) { out[0] = pairs[1].b + pairs[1].a as u32 }"""
+    kernel, pairs = rk.compile(source, compiler).k[1, 1], np.array([(1, 10), (2, 20)], [("a", "u1"), ("b", "u4")])
+    with pytest.raises(rk.ArgumentError, match="misreads") if compiler == "oxide" else contextlib.nullcontext():
+        kernel.check(pairs, np.zeros(1, np.uint32), expect=22)

@@ -118,6 +118,7 @@ def test_a_name_that_hides_another_is_warned_of(cell, name, warning):
         ('--run "saxpy(2.0, x, y, nowhere)"', "`nowhere` is not defined"),
         ("--expect x", "Add --run"),
         ("--device tpu", "no device 'tpu'"),
+        ("--run 1 --run 2", "given twice"),
         ("--quiet=yes", "takes no value"),
     ],
 )
@@ -159,7 +160,7 @@ def test_any_output_can_be_shown(cell, shape, value):
 
 HELPERS = """#![feature(f16)]
 use cuda_device::{device, thread};
-const GAIN: f32 = 1.0;
+const GAIN: f32 = 1.0; macro_rules! two { () => { 2.0 } }
 #[device]
 fn pick(x: &[f32]) -> f32 { GAIN * x[thread::index_1d().get()] as f16 as f32 }"""
 
@@ -168,7 +169,7 @@ def test_cells_share_code_by_name(cell, compiler):
     magic, user = f"%%rustkernel --compiler {compiler}", SAXPY.replace("x[j]", "doubled(x)")
     assert not cell(f"{magic} --name helpers\n{HELPERS}").stderr.count("warning")
     assert not cell(
-        f"{magic} --name more --use helpers\n#[device] fn doubled(x: &[f32]) -> f32 {{ 2.0 * pick(x) }}"
+        f"{magic} --name more --use helpers\n#[device] fn doubled(x: &[f32]) -> f32 {{ two!() * pick(x) }}"
     ).error
     result = cell(f'{magic} --use more -D GAIN=5 --run "saxpy(1.0, x, y, out)" --expect "10 * x + y"\n{user}')
     assert (result.error, result.stderr) == (None, "")

@@ -141,7 +141,7 @@ def test_a_place_in_the_backends_text_becomes_the_cells():
     found = driver._located(
         rk.Diagnostic("error", text, None, None, "cell", text), Crate(Request((Cell("cell", CELL),), "", ""))
     )
-    assert (found.message, found.line, found.column) == ("cuda-oxide cannot compile k: No good", 4, 13)
+    assert (found.message.split("\n")[0], found.line, found.column) == ("cuda-oxide cannot compile k: No good", 4, 13)
 
 
 def test_what_only_cuda_oxide_has_is_said_to_be_so():

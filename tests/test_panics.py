@@ -73,6 +73,7 @@ def test_many_threads_panic_at_once():
                 "called `Result::unwrap()` on an `Err` value: TooSmall",
                 "range end index 42 out of range for slice of length 5",
                 f"214 {2**128 - 43} 214",
+                "assertion `left == right` failed\n  left: 5\n right: 3",
                 "not yet implemented",
             ]
         )
@@ -83,3 +84,12 @@ def test_messages_are_formatted_as_rust_formats_them(how, message):
         build("messages").say[1, 1](how, -42, 1234.5, b"bytes")
     assert caught.value.message == message
     assert caught.value.line == 11 + how
+
+
+@pytest.mark.parametrize("panic", ["assert_eq!(v, 9)", "assert_eq!(Some(v), None)", 'panic!("{:?}", (v, v))'])
+def test_a_check_that_passed_is_never_blamed(compiler, panic):
+    source = f"#[cuda_device::kernel] pub fn k(x: &[u8]) {{\nlet v = x[0];\n{panic};\n}}"
+    with pytest.raises(rk.KernelPanic) as caught:
+        rk.compile(source, compiler).k[1, 1](b"x")
+    # cuda-oxide may lose the line of a panic that has values to format.
+    assert caught.value.line == 3 or (compiler == "oxide" and caught.value.line is None and "9" not in panic)

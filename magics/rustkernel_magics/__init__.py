@@ -28,7 +28,7 @@ class RustKernelMagics(Magics):
           --run EXPR          evaluate this call, and show its panel
           --expect EXPR       what --run should write: an array, or a dict of them by name
           --device NAME       gpu or sim
-          --compiler NAME     auto, rustc or oxide
+          --compiler NAME     auto, rustc, oxide or cutile
           --arch sm_NN        the GPU to compile for
           -D NAME=VALUE       set a `const`
           --name NAME         let other cells use this one's code

@@ -50,6 +50,8 @@ def parse(line: str) -> Flags:
         if not value.strip() or value in known:
             raise ArgumentError(f"%%rustkernel: {flag} needs a value after it.")
         old = getattr(flags, known[flag])
+        if old != getattr(Flags(), known[flag]) and not isinstance(old, list):
+            raise ArgumentError(f"%%rustkernel: {flag} is given twice. Give it once.")
         setattr(flags, known[flag], [*old, value.strip()] if isinstance(old, list) else value.strip())
     if bare := [text for text in flags.define if "=" not in text]:
         raise ArgumentError(f"%%rustkernel: -D sets a `const`, so it needs a value: -D {bare[0]}=…")
@@ -64,5 +66,7 @@ def parse(line: str) -> Flags:
 def _advice(flag: str, known: list[str]) -> str:
     if not flag.startswith("-"):
         return 'Put quotes round an expression that has spaces: --run "saxpy(2.0, x, y, out)".'
+    if flag in ("-h", "--help"):
+        return f"Its flags are {', '.join(known)}; `%%rustkernel?` explains them."
     close = difflib.get_close_matches(flag, known, 1)
     return f"Did you mean {close[0]}?" if close else f"Its flags are {', '.join(known)}."

@@ -24,7 +24,7 @@ class Request:
     dependencies: tuple[str, ...] = ()
     """Crates, each as `name@version`."""
     instance: tuple[str, ...] = ()
-    """A generic kernel's name, then Rust for its generic arguments."""
+    """A generic kernel's name, then Rust for its generic arguments. For a tile kernel, then its job as JSON."""
 
     @property
     def is_shared(self) -> bool:
@@ -41,6 +41,24 @@ class Site:
 
 
 @dataclass(frozen=True)
+class TileCode:
+    """One variant of a tile kernel."""
+
+    text: str
+    """Its Tile IR, to read."""
+    program: str
+    """The same as JSON, to simulate."""
+    checks: str
+    """As JSON, what the compiler left for the launcher to check."""
+    cubin: str
+    """In base 64."""
+    assembler: str
+    """The version of tileiras."""
+    written: tuple[int, ...]
+    """The positions of the entry's pointers that it writes through, whatever their Rust types say."""
+
+
+@dataclass(frozen=True)
 class Artifact:
     request: Request
     version: str
@@ -51,6 +69,7 @@ class Artifact:
     diagnostics: tuple[Diagnostic, ...] = ()
     libdevice: str = ""
     """The digest of the libdevice that was linked in, if any was."""
+    tile: TileCode | None = None
 
     def __str__(self) -> str:
         return f"{self.version} for {self.request.arch}"

@@ -26,7 +26,9 @@ def main() -> int:
 def perform(program: str, words: Sequence[str]) -> int:
     parser = _Parser(prog=program)
     commands = parser.add_subparsers(required=True)
-    commands.add_parser("setup", help="install Rust and build the device crates").set_defaults(act=_setup)
+    setup = commands.add_parser("setup", help="install Rust, and build the device crates and cuTile-rs")
+    setup.add_argument("part", nargs="?", choices=["simt"], help="leave cuTile-rs until a cell needs it")
+    setup.set_defaults(act=_setup)
     commands.add_parser("doctor", help="say what works, what is missing and how to mend it").set_defaults(act=_doctor)
     cache = commands.add_parser("cache", help="show or clear the cache of compiled modules")
     cache.add_argument("action", nargs="?", choices=["clear"])
@@ -36,9 +38,11 @@ def perform(program: str, words: Sequence[str]) -> int:
 
 
 def _setup(arguments: argparse.Namespace) -> int:
-    from rustkernel.toolchain import crates, rust
+    from rustkernel.toolchain import crates, rust, tile
 
     crates.provide(rust.provide())
+    if not arguments.part and not tile.missing():
+        tile.provide(rust.provide())
     return _doctor(arguments)
 
 

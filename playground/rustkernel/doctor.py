@@ -9,7 +9,7 @@ from rustkernel.artifact import UNNAMED, Cell
 from rustkernel.compilers import cache
 from rustkernel.devices import cuda
 from rustkernel.errors import Error, ToolchainError
-from rustkernel.toolchain import crates, nvidia, oxide, rust, system
+from rustkernel.toolchain import crates, nvidia, oxide, rust, system, tile
 
 _SETUP = "not installed yet. Run `rustkernel setup`, or just run a cell."
 
@@ -84,6 +84,13 @@ def _oxide() -> str:
     return f"{install.version}, {install.backend}, with {install.rust.version}"
 
 
+def _tile() -> str:
+    assembler, toolchain = tile.require_wheels(), rust.find()
+    if not toolchain or not tile.find(toolchain):
+        raise ToolchainError(f"cuTile-rs is {_SETUP}")
+    return f"cuTile-rs {tile.VERSION}, with tileiras {assembler}"
+
+
 def _lab() -> str:
     if not importlib.util.find_spec("jupyterlab"):
         raise ToolchainError("Any notebook front end will do. For JupyterLab, run `pip install jupyterlab`.")
@@ -99,6 +106,7 @@ _PROBES: list[tuple[str, bool, Callable[[], str]]] = [
     ("simulator", True, lambda: _trial("sim")),
     ("GPU", False, lambda: _trial("gpu")),
     ("cuda-oxide", False, _oxide),
+    ("cuTile", False, _tile),
     ("JupyterLab", False, _lab),
     ("cache", False, cache.describe),
 ]

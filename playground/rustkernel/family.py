@@ -6,9 +6,11 @@ from typing import Any
 
 from rustkernel import compilers, storage
 from rustkernel.artifact import Artifact
+from rustkernel.errors import ArgumentError
 from rustkernel.launch import generics
 from rustkernel.launch.binder import Binder
 from rustkernel.launch.launch import Unit
+from rustkernel.launch.tiles.binder import TileBinder
 from rustkernel.signature import Signature
 
 
@@ -34,12 +36,15 @@ class Family:
 
     def __init__(self, library: Library, signature: Signature) -> None:
         self.library, self.signature = library, signature
-        self.binder: Binder | None = None
-        """Set once it is known, for a kernel that is not generic."""
+        self.binder: Binder | TileBinder | None = None
+        """Set once it is known, unless each call chooses its own."""
         self.is_stale = False
         self._instances: dict[tuple[str, ...], Binder] = {}
 
-    def choose(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Binder:
+    def choose(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Binder | TileBinder:
+        if self.signature.module:
+            self.binder = TileBinder(self.signature, self.library.unit)
+            return self.binder
         if not self.signature.generics:
             self.binder = Binder(self.library.base, self.signature)
             return self.binder
@@ -50,5 +55,8 @@ class Family:
         return self._instances[instance]
 
     def artifact(self, keywords: Mapping[str, Any]) -> Artifact:
+        if self.signature.module:
+            name = self.signature.name
+            raise ArgumentError(f"{name} is compiled for the arguments of each call. Use {name}.specialize(…).ptx.")
         instance = generics.settle(self.signature, None, keywords) if self.signature.generics else ()
         return self.library.unit(instance).artifact

@@ -1,6 +1,7 @@
 """A compiled kernel, and the ways to launch it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rustkernel import devices
@@ -8,6 +9,7 @@ from rustkernel.devices import cuda
 from rustkernel.errors import ArgumentError, CompileError
 from rustkernel.launch import geometry
 from rustkernel.launch.launch import Launch, Options
+from rustkernel.launch.tiles.binder import HINTS
 from rustkernel.measure import bench, check
 from rustkernel.measure.bench import Timing
 from rustkernel.run import Run, execute
@@ -15,6 +17,13 @@ from rustkernel.signature import Signature
 
 if TYPE_CHECKING:
     from rustkernel.family import Family
+
+
+@dataclass(frozen=True, repr=False)
+class Variant:
+    ptx: str
+    tile_ir: str | None
+    """None for a SIMT kernel."""
 
 
 class Kernel:
@@ -44,16 +53,25 @@ class Kernel:
         queue.enqueue(launch, self._options.stream)
         return Run(launch, queue)
 
-    def __getitem__(self, shape: tuple[Any, Any]) -> "Kernel":
+    def __getitem__(self, shape: Any) -> "Kernel":
         name = self.signature.name
+        if self.signature.module:
+            return Kernel(self._family, self._options._replace(grid=geometry.triple(name, "grid", shape)), self._bound)
         if not isinstance(shape, tuple) or len(shape) != 2:
             others = " A stream and shared memory go in `.on(…)`." if isinstance(shape, tuple) else ""
             raise ArgumentError(f"{name}[…] takes a grid and a block, as in {name}[4, 256], not {shape!r}.{others}")
         grid, block = geometry.triple(name, "grid", shape[0]), geometry.triple(name, "block", shape[1])
         return Kernel(self._family, self._options._replace(grid=grid, block=block), self._bound)
 
-    def on(self, device: str | None = None, *, stream: Any = None, shared_bytes: int | None = None) -> "Kernel":
-        """Chooses the device ("gpu" or "sim"), the stream, or the bytes of dynamic shared memory.
+    def on(
+        self,
+        device: str | None = None,
+        *,
+        stream: Any = None,
+        shared_bytes: int | None = None,
+        hints: Mapping[str, int] | None = None,
+    ) -> "Kernel":
+        """Chooses the device ("gpu" or "sim"), the stream, the dynamic shared memory, or a tile kernel's hints.
 
         Given a stream, a call does not wait, and its faults surface at `rk.synchronize()`.
         """
@@ -65,7 +83,10 @@ class Kernel:
             )
         if (device or old.device) == "sim" and stream is not None:
             raise ArgumentError(f"{name}: the simulator has no streams. Leave `stream` out, or use the GPU.")
+        if shared_bytes is not None and self.signature.module:
+            raise ArgumentError(f"{name}: cuTile sizes a kernel's shared memory itself. Leave `shared_bytes` out.")
         options = old._replace(
+            hints=old.hints if hints is None else self._hints(hints),
             device=device or old.device,
             stream=None if device == "sim" else old.stream if stream is None else cuda.stream(stream),
             shared_bytes=old.shared_bytes if shared_bytes is None else int(shared_bytes),
@@ -79,6 +100,11 @@ class Kernel:
             known = f"It has {', '.join(signature.keywords)}." if signature.keywords else "Pass arguments in the call."
             raise ArgumentError(f"{signature.name} has no generic or constant `{unknown[0]}`. {known}")
         return Kernel(self._family, self._options, {**self._bound, **keywords})
+
+    def specialize(self, /, *args: Any, **keywords: Any) -> "Variant":
+        """The code that a call with these arguments would run. Nothing is launched."""
+        artifact = self._prepare(args, keywords).entry.unit.artifact
+        return Variant(artifact.ptx, artifact.tile.text if artifact.tile else None)
 
     def check(self, *args: Any, expect: Any, rtol: float | None = None, atol: float | None = None) -> Run:
         """Runs on copies, and raises `Mismatch` unless the outputs are `expect`: an array, or a dict of them."""
@@ -102,6 +128,18 @@ class Kernel:
         # A stream means nothing in another process.
         options = {key: value for key, value in self._options._asdict().items() if key != "stream"}
         return module.restore_kernel, (self._family.library.encode(), self.signature.name, options, dict(self._bound))
+
+    def _hints(self, hints: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
+        name = self.signature.name
+        if not self.signature.module:
+            raise ArgumentError(f"{name}: `hints` are for cuTile kernels. Use #[launch_bounds] in this one.")
+        if not isinstance(hints, Mapping) or not hints.keys() <= HINTS.keys():
+            raise ArgumentError(f"{name}: `hints` is a dict with any of {', '.join(HINTS)}, but it got {hints!r}.")
+        for key, value in hints.items():
+            if not geometry.is_count(value) or value not in HINTS[key]:
+                allowed = ", ".join(map(str, HINTS[key]))
+                raise ArgumentError(f"{name}: the hint {key} cannot be {value!r}. Use one of {allowed}.")
+        return tuple(sorted({**dict(self._options.hints), **{key: int(value) for key, value in hints.items()}}.items()))
 
     def _device(self) -> devices.Device:
         return self._queue or devices.choose(self._options.device)

@@ -62,7 +62,7 @@ class _NoSuchKernel(ArgumentError, KeyError, AttributeError):
 def compile(
     source: str, compiler: str = "auto", arch: str | None = None, defines: Mapping[str, Any] | None = None
 ) -> Module:
-    """Compiles Rust source that holds `#[kernel]` functions.
+    """Compiles Rust source that holds `#[kernel]` functions, or a `#[cutile::module]`.
 
     `arch` is by default this machine's GPU's, or sm_90 with none. `defines` sets the source's `const` items by name.
     """
@@ -84,7 +84,12 @@ def build(
 
         texts = constants.apply([cell.text for cell in cells], defines)
         cells = [Cell(cell.name, text) for cell, text in zip(cells, texts, strict=True)]
-    request = Request(tuple(cells), compilers.choose(compiler), target, tuple(sorted(set(dependencies))))
+    request = Request(
+        tuple(cells),
+        compilers.choose(compiler, "\n".join(cell.text for cell in cells)),
+        target,
+        tuple(sorted(set(dependencies))),
+    )
     artifact, cached = compilers.obtain(request, force)
     return Module([artifact], cached)
 

@@ -21,12 +21,11 @@ _is_timed = ContextVar("is_timed", default=False)
 class Report:
     """All that the panel shows."""
 
-    kernel: str
     headline: str
     verdict: Verdict | None
     facts: dict[str, str]
     outputs: dict[str, Any]
-    ptx: str
+    code: dict[str, str]
 
 
 class Run:
@@ -88,12 +87,16 @@ class Run:
             facts["counting each array once"] = bench.bandwidth(bench.traffic(launch), seconds)
         if registers := self._device.registers(launch):
             facts["registers a thread"] = str(registers)
-        facts["blocks"], facts["threads a block"] = _sides(launch.grid), _sides(launch.block)
+        artifact = launch.entry.unit.artifact
+        if artifact.tile:
+            facts["tile blocks"] = _sides(launch.grid)
+        else:
+            facts["blocks"], facts["threads a block"] = _sides(launch.grid), _sides(launch.block)
         if shared := launch.shared_bytes + launch.entry.signature.shared_bytes:
             facts["bytes of shared memory"] = f"{shared:,}"
-        outputs = {buffer.parameter.name: buffer.array for buffer in launch.written} if self._outcome else {}
-        name, ptx = launch.entry.signature.name, launch.entry.unit.artifact.ptx
-        return Report(name, self._headline(), self._verdict, facts, outputs, ptx)
+        outputs = {buffer.parameter.name: buffer.view for buffer in launch.written} if self._outcome else {}
+        code = ({"Tile IR": artifact.tile.text} if artifact.tile else {}) | {"PTX": artifact.ptx}
+        return Report(self._headline(), self._verdict, facts, outputs, code)
 
 
 def execute(launch: Launch, device: Device) -> Run:

@@ -1,6 +1,5 @@
 """What a kernel takes and how it may be launched, as plain data."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,17 +38,31 @@ class Space:
 
 
 @dataclass(frozen=True)
+class Tensor:
+    """The type of a tile kernel's parameter. Any part of it may be a generic's name."""
+
+    element: str
+    shape: tuple[str, ...] = ()
+    """An input's own, with -1 for a dynamic axis; an output's tile's. An array generic `S` is `S[]` alone."""
+    mapping: tuple[str, ...] = ()
+    """A mapped partition's map."""
+    like: str = ""
+    """The output whose tiles `load_like` cuts this input into."""
+
+
+@dataclass(frozen=True)
 class Parameter:
     name: str
     rust: str
     """The type as the source spells it."""
-    kind: Literal["value", "slice", "reference", "pointer", "opaque"]
+    kind: Literal["value", "slice", "reference", "pointer", "tensor", "opaque"]
     layout: Layout | None = None
-    """Of the value, or of one element. None only for an opaque parameter, which Python cannot pass."""
+    """Of the value, or of one element. None for a tile kernel, and where Python cannot pass it."""
     mutable: bool = False
     space: Space | None = None
     problem: str = ""
     """Why an opaque parameter is opaque."""
+    tensor: Tensor | None = None
 
     @property
     def takes_width(self) -> bool:
@@ -114,16 +127,13 @@ class Signature:
     """The `#[constant]` statics that it reads, each with its name in the PTX."""
     generics: tuple[Generic, ...] = ()
     """A generic kernel has no entry. Each of its instances has, and a signature of its own."""
+    module: str = ""
+    """The `#[cutile::module]` that holds a tile kernel."""
 
     @property
     def keywords(self) -> list[str]:
         """What a call may give by name, besides the parameters."""
         return [*(generic.name for generic in self.generics), *(constant.name for _, constant in self.constants)]
-
-    @property
-    def offsets(self) -> list[int]:
-        """Where each PTX parameter starts, and the last one ends, when they lie end to end."""
-        return [0, *itertools.accumulate(size for parameter in self.parameters for size in parameter.sizes)]
 
     def __str__(self) -> str:
         generics = ", ".join(f"const {one.name}: {one.const}" if one.const else one.name for one in self.generics)

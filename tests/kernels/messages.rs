@@ -15,6 +15,7 @@ pub fn say(how: u32, n: i32, x: f32, data: &[u8]) {
         4 => _ = Err::<u32, _>(Trouble::TooSmall).unwrap(),
         5 => assert!(data[2..n.unsigned_abs() as usize].is_empty()),
         6 => panic!("{1} {0} {1}", u128::MAX - n.unsigned_abs() as u128, n as u8),
+        7 => assert_eq!(data.len(), 3),
         _ => todo!(),
     }
 }

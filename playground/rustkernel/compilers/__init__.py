@@ -1,5 +1,6 @@
 """Source to Artifact. Each compiler is a module with `identity(request)` and `build(request)`."""
 
+import re
 import warnings
 from importlib import import_module
 from typing import Protocol, cast
@@ -10,7 +11,11 @@ from rustkernel.compilers import cache
 from rustkernel.errors import ArgumentError, ToolchainError
 from rustkernel.toolchain import oxide as oxide_install
 
-NAMES = ("rustc", "oxide")
+SIMT = ("rustc", "oxide")
+NAMES = (*SIMT, "cutile")
+
+
+_TILE = re.compile(r"^[^/\n]*(?:#\[\s*cutile\s*::|\buse\s+cutile\b)", re.M)
 
 
 class Compiler(Protocol):
@@ -20,10 +25,13 @@ class Compiler(Protocol):
     def build(self, request: Request) -> Artifact: ...
 
 
-def choose(name: str) -> str:
+def choose(name: str, source: str = "") -> str:
     """The compiler that a `compiler=` argument stands for."""
+    is_tile = _TILE.search(source) is not None
+    if is_tile and name in SIMT:
+        raise ArgumentError(f"This is cuTile-rs source, which `{name}` does not compile. Use `cutile`, or `auto`.")
     if name == "auto":
-        name = settings.choice("COMPILER", ("auto", *NAMES)) or "auto"
+        name = "cutile" if is_tile else settings.choice("COMPILER", ("auto", *SIMT)) or "auto"
     if name not in ("auto", *NAMES):
         raise ArgumentError(f"There is no compiler {name!r}. Use one of auto, {', '.join(NAMES)}.")
     if name != "auto":

@@ -32,8 +32,10 @@ def get(key: str) -> Artifact | None:
         artifact = storage.decode(path.read_bytes(), path.name)[0]
     except (OSError, ArgumentError):
         return None
-    # libdevice is not in the key, so that a machine without it can still use a packed cache.
+    # libdevice and tileiras are not in the key, so that a machine without them can still use a packed cache.
     if artifact.libdevice and nvidia.libdevice_digest() not in (None, artifact.libdevice):
+        return None
+    if artifact.tile and nvidia.wheel_version("nvidia-cuda-tileiras") not in (None, artifact.tile.assembler):
         return None
     with contextlib.suppress(OSError):
         _mark_used(path)

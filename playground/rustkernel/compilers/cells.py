@@ -1,4 +1,4 @@
-"""A request's cells as the crate that a compiler of cuda-oxide source is given."""
+"""A request's cells as the crate that rustc is given."""
 
 import re
 from pathlib import Path
@@ -7,8 +7,8 @@ from tree_sitter import Node
 
 from rustkernel.artifact import Request
 from rustkernel.compilers import diagnostics
-from rustkernel.errors import Diagnostic, Place
-from rustkernel.syntax import edits, host, kernels, sharing, tree, types
+from rustkernel.errors import CompileError, Diagnostic, Place
+from rustkernel.syntax import edits, host, kernels, sharing, tiles, tree, types
 from rustkernel.syntax.scopes import Scope
 
 _GENERATED = re.compile(r"(?:cuda_oxide_[a-z_\d]*?[\da-f]{8}_)+")
@@ -26,7 +26,8 @@ class Crate:
     def write(self, folder: Path) -> list[str]:
         """Writes the source into `folder`, and gives the arguments with which rustc, run there, reads it."""
         first, *used = (cell.name for cell in self.request.cells)
-        texts = [self.texts[0] + "".join(f'\ninclude!("{name}");' for name in used), *self.texts[1:]]
+        # They come first for their macros' sake, on the line that the magic's own has left empty.
+        texts = ["".join(f'include!("{name}"); ' for name in used) + self.texts[0], *self.texts[1:]]
         for name, text in zip([first, *used], texts, strict=True):
             (folder / name).write_text(text, encoding="utf-8")
         # Other cells, or the host code that was set aside, may be what uses these.
@@ -46,6 +47,14 @@ class Crate:
             raise diagnostics.failure([self._about_instance(found) for found in said])
         return said
 
+    def crashed(self, compiler: str, status: int, stderr: str) -> CompileError:
+        """For a compiler that stopped with no diagnostic. cuda-oxide refuses some source so, in a drawn box."""
+        panic = re.search(r"panicked at [^\n]*\n(.*?)(?:\nstack backtrace|\nnote:|\n\{|\Z)", stderr, re.S)
+        reason = " ".join(re.sub("[\u2500-\u257f]", " ", panic[1] if panic else stderr).split())[:600]
+        return diagnostics.refuse(
+            f"{compiler} cannot compile this, and stopped with status {status}: {reason}", self.request.cells
+        )
+
     def place(self, node: Node) -> Place:
         top = node
         while top.parent:
@@ -60,6 +69,7 @@ class Crate:
             return text
         root = Scope.of([text])
         needed = [item for mark in ("kernel", "device", "constant") for item, _ in kernels.find(root, mark)]
+        needed += [item for _, inside in tiles.modules(root) for item, _ in inside.everything()]
         needed += [item for item, _ in root.everything() if item.type in ("macro_invocation", "expression_statement")]
         text, notice = host.set_aside(text, needed, root)
         if notice and not self.notes:

@@ -20,16 +20,26 @@ _ONLY_OXIDE = re.compile(
     "|cuda_intrinsics"
 )
 _UNKNOWN = re.compile(r"unresolved import|failed to resolve|cannot find|could not find")
+_NO_SYSTEM = {
+    "print println eprintln dbg": 'a kernel prints with `cuda_device::gpu_printf!("{}\\n", x)`',
+    "Vec vec Box String format": "a kernel has no heap. Use an array, such as `[f32; 16]`, or a slice parameter",
+}
 _INDICES = {"index_1d", "index_2d", "index_2d_runtime", "warp_index", "get_mut_indexed"}
 
 
 def explain(found: Diagnostic) -> Diagnostic:
     """Adds to rustc's "cannot find" that cuda-oxide has the item, if it does."""
     quoted = re.findall(r"`([\w:]+)`", found.message) if _UNKNOWN.search(found.message) else []
+    if advice := next((text for names, text in _NO_SYSTEM.items() if set(quoted) & set(names.split())), None):
+        return _with_help(found, advice)
     paths = [path.removeprefix("cuda_device::").split("::")[0] for path in quoted]
     if not (names := [name for name in dict.fromkeys(paths) if _ONLY_OXIDE.fullmatch(name)]):
         return found
     note = f"only cuda-oxide has `{'`, `'.join(names)}`. Install it ({oxide.PAGE}), and use the `oxide` compiler"
+    return _with_help(found, note)
+
+
+def _with_help(found: Diagnostic, note: str) -> Diagnostic:
     return dataclasses.replace(
         found, message=f"{found.message}: {note}", rendered=f"{found.rendered}\n  = help: {note}"
     )

@@ -28,6 +28,7 @@ def lower(ir: str, request: Request) -> str:
     if request.instance:
         ir = llvm_markers.export_instance(ir, f"{kernels.symbol(request.instance[0])}_TID_0")
     ir = llvm_markers.unroll(llvm_markers.bound_launches(ir))
+    ir = _wide_casts(ir)
     ir = _exact_remainders(_constants(_share_dynamically(_share(llvm_panics.replace(ir)))))
     # Kernels cast `&[u32]` to atomics. LLVM infers `readonly` again wherever it is true.
     ir = re.sub(r"^define .*", lambda line: re.sub(r" (?:readonly|captures\([^)]*\))", "", line[0]), ir, flags=re.M)
@@ -91,6 +92,20 @@ def _constants(ir: str) -> str:
 
 def _redirect(ir: str, pointers: dict[str, str]) -> str:
     return re.sub(r'@(?:"[^"]*"|[\w.$]+)', lambda found: pointers.get(found[0], found[0]), ir) if pointers else ir
+
+
+def _wide_casts(ir: str) -> str:
+    """llc can write out a conversion from a float to 128 bits, but not the saturating one that `as` means."""
+
+    def define(match: re.Match[str]) -> str:
+        least, most = (0, -1) if match[1] == "u" else (-(2**127), 2**127 - 1)
+        values = {"SIGN": match[1], "FROM": match[2], "FLOAT": match[3], "LEAST": least, "MOST": most}
+        values |= {"WIDEN": "fpext" if match[2] == "f32" else "bitcast"}
+        values |= {"LOW": f"{float(least):.40e}", "HIGH": f"{float(most + 1 or 2**128):.40e}"}
+        return re.sub("[A-Z]{3,}", lambda name: str(values[name[0]]), snippets.read("wide_cast.ll"))
+
+    ir = re.sub(r"^declare i128 @llvm\.fpto([us])i\.sat\.i128\.(f32|f64)\((\w+)\).*$", define, ir, flags=re.M)
+    return re.sub(r"@llvm(\.fpto[us]i\.sat\.i128\.(?:f32|f64))", r"@rk\1", ir)
 
 
 def _exact_remainders(ir: str) -> str:

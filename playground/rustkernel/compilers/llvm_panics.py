@@ -81,7 +81,9 @@ def replace(ir: str) -> str:
         path = demangle(match["symbol"].strip('"'))
         # A definition with line numbers was compiled with the cell, and formats through the others.
         is_core = match[0].startswith("declare") or "!dbg" not in match[0]
-        if path in _BODIES or ("core::fmt::" in path and is_core):
+        # These only pass a value on to its own formatter.
+        forwards = match[0].startswith("define") and re.match("<&(mut )?T as|<core::fmt::Arguments as", path)
+        if path in _BODIES or ("core::fmt::" in path and is_core and not forwards):
             return _stand_in(path, match)
         # Left as a call, a `Display` or `Debug` impl would give the kernel a stack.
         return re.sub(r" #\d+ ", " alwaysinline convergent ", match[0], count=1) if "core::fmt::" in path else match[0]

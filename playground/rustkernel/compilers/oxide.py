@@ -13,8 +13,6 @@ from rustkernel.toolchain import nvidia, oxide, process
 if TYPE_CHECKING:
     from rustkernel.compilers.cells import Crate
 
-# The backend refuses some source by panicking, with its reason drawn in a box.
-_CRASH = re.compile(r"panicked at [^\n]*\n(.*?)(?:\nstack backtrace|\nnote:|\n\{|\Z)", re.S)
 _PLACE = re.compile(r'"(?:\./)?([^"]+)": line: (\d+), column: (\d+)')
 
 
@@ -42,11 +40,8 @@ def build(request: Request) -> Artifact:
             said = crate.hear(result.stderr)
         except CompileError as error:
             raise diagnostics.failure([_located(found, crate) for found in error.diagnostics]) from None
-        if crash := _CRASH.search(result.stderr):
-            reason = " ".join(re.sub("[\u2500-\u257f]", " ", crash[1]).split())[:600]
-            raise diagnostics.refuse(f"cuda-oxide cannot compile this: {reason}", request.cells)
         if result.returncode:
-            raise ToolchainError(f"{install.version} stopped with status {result.returncode}:\n{result.stderr[-2000:]}")
+            raise crate.crashed(install.version, result.returncode, result.stderr)
         made = {file.name: file.read_text() for file in Path(scratch).glob("cell.*") if file.suffix != ".o"}
         ir, ptx = made.get("cell.ll", ""), made.get("cell.ptx", "")
         _check_silent_failures(install, made, result.stderr)
@@ -83,7 +78,9 @@ def _located(found: Diagnostic, crate: "Crate") -> Diagnostic:
     words = re.findall(r"\w+", message)
     named = [item for item, _ in crate.root.everything() if item.type == "function_item" and tree.name(item) in words]
     places += [crate.place(tree.field(item, "name") or item) for item in named]
-    message = re.sub(rf"\[{_PLACE.pattern}\] ?", "", message).strip()[:1200]
+    message = re.sub(rf"\[{_PLACE.pattern}\] ?", "", message).strip()
+    message = re.sub(r"(?:RigidTy|Ty \{|builtin\.).*", "…", message, flags=re.S)[:700]
+    message += "\nThe `rustc` compiler takes more of Rust, and may take this"
     return diagnostics.make("error", message, cells, places[0] if places else None)
 
 

@@ -25,11 +25,11 @@ _MESSAGES = {
     "attempt to compute": "attempt to divide with overflow",
     "option::unwrap_failed": "called `Option::unwrap()` on a `None` value",
     "result::unwrap_failed": "called `Result::unwrap()` on an `Err` value",
+    "assert_failed": "assertion failed",
     "slice_index_fail": "range out of bounds for the slice",
 }
 _MACROS = {"unreachable": "internal error: entered unreachable code", "todo": "not yet implemented"}
 _MACROS |= {"unimplemented": "not implemented", "panic": "explicit panic"}
-_ASSERTS = ("assert", "assert_eq", "assert_ne", "gpu_assert")
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,13 @@ def explain(ptx: str, ir: str, mir: str, cells: Sequence[Cell]) -> str:
             label = block[2] or ""
             branch = conditions.get((function, label)) or branches.get(block[1] or number)
         elif _TRAP.fullmatch(line):
-            panic = known.get((function, label)) or everywhere.get(branch) or _Panic(False, "", None)
+            # The last test before a panic's call may be some other panic's check, which passed.
+            is_check, nearby = "exit" in line, everywhere.get(branch)
+            branch = None if nearby and nearby.is_check and not is_check else branch
+            panic = known.get((function, label)) or everywhere.get(branch) or _Panic(is_check, "", None)
             message, place = panic.message, panic.place or branch
-            if place and not panic.is_check and not (panic.place and message):
-                message, place = _from_source(cells, place, message)
+            if not panic.is_check and not panic.place:
+                message, place = _from_source(cells, branch, function if (function, label) in known else "", message)
             # A function's own line is what the backend gives to code that has no place.
             if place and re.match(r"#\[|(pub\S* |unsafe )*fn ", _text_at(cells, place)):
                 place = None
@@ -148,21 +151,29 @@ def _by_label(ir: str, panics: dict[str, list[_Panic]]) -> dict[tuple[str, str],
     return found
 
 
-def _from_source(cells: Sequence[Cell], place: Place, message: str) -> tuple[str, Place]:
-    """The panicking macro that a branch at `place` leads to, if only one can be meant."""
-    text = cells[place.cell].text
-    point = place.line - 1, len(text.split("\n")[place.line - 1][: max(place.column - 1, 0)].encode())
-    node = tree.parse(text).named_descendant_for_point_range(point, point)
-    while node and node.type not in ("block", "function_item"):
-        calls = [inner for inner in tree.walk(node) if inner.type == "macro_invocation"]
+def _from_source(cells: Sequence[Cell], branch: Place | None, kernel: str, message: str) -> tuple[str, Place | None]:
+    """The panicking macro that `branch` leads to, or else that the body of `kernel` holds, if only one can be meant."""
+    scopes = []
+    if branch:
+        text = cells[branch.cell].text
+        point = branch.line - 1, len(text.split("\n")[branch.line - 1][: max(branch.column - 1, 0)].encode())
+        node = tree.parse(text).named_descendant_for_point_range(point, point)
+        while node and node.type not in ("block", "function_item"):
+            scopes.append((branch.cell, node))
+            node = node.parent
+    for number, cell in enumerate(cells):
+        functions = (node for node in tree.walk(tree.parse(cell.text)) if node.type == "function_item")
+        scopes += [(number, node) for node in functions if tree.name(node) == kernel.split("_TID_")[0]]
+    wanted = ("assert_eq", "assert_ne") if message == _MESSAGES["assert_failed"] else (*_MACROS, "assert", "gpu_assert")
+    for number, scope in scopes:
+        calls = [inner for inner in tree.walk(scope) if inner.type == "macro_invocation"]
         named = [(tree.text(tree.field(call, "macro")).split("::")[-1], call) for call in calls]
-        if found := [(name, call) for name, call in named if name in _MACROS or name in _ASSERTS]:
-            if len(found) > 1:
-                break
+        if len(found := [(name, call) for name, call in named if name in wanted]) == 1:
             name, call = found[0]
             inside = tree.without_comments(call.named_children[-1])[1:-1].strip()
             literal = re.search(r'(?:^|, ?)"((?:[^"\\]|\\.)*)"', inside)
             said = literal[1] if literal else _MACROS.get(name) or f"assertion failed: {inside}"
-            return message or said, Place(place.cell, call.start_point.row + 1, call.start_point.column + 1)
-        node = node.parent
-    return message, place
+            said = f"{tree.without_comments(call)} failed" if name.startswith("assert_") else message or said
+            return said, Place(number, call.start_point.row + 1, call.start_point.column + 1)
+    # A branch in a library's function has the place of the call, which is the place of the panic.
+    return message, None if kernel else branch

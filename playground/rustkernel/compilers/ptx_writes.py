@@ -13,7 +13,8 @@ def written(program: ptx.Program, entry: str) -> set[int]:
     function, *callees = program.reachable(entry)
     positions = {parameter.name: position for position, parameter in enumerate(function.parameters)}
     # A pointer is not followed into a call. It counts as written there if any callee has an atomic of the user's.
-    calls_write = any(one.op in ("atom", "red") and one.place for callee in callees for one in callee.body)
+    atomics = (one for callee in callees for one in callee.body if one.op in ("atom", "red"))
+    calls_write = any("__rustkernel" not in "".join(one.operands) for one in atomics)
     origins: dict[str, set[int]] = collections.defaultdict(set)
     found: set[int] = set()
     # The difference of two pointers is no pointer, and on the first round not all pointers are known yet.

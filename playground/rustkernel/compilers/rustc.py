@@ -11,14 +11,14 @@ from pathlib import Path
 from rustkernel import arch
 from rustkernel.artifact import Artifact, Request
 from rustkernel.compilers import diagnostics
-from rustkernel.errors import CompileError, ToolchainError
+from rustkernel.errors import CompileError
 from rustkernel.toolchain import crates, nvidia, process, rust
 from rustkernel.toolchain.cargo import Libraries
 from rustkernel.toolchain.rust import Rust
 
 # Panics are inlined first, while each still has its own source line: later passes merge calls that look alike.
 _PASSES = "globaldce,always-inline,default<O3>"
-_CODEGEN = ("-Copt-level=3", "-Cno-prepopulate-passes", "-Ccodegen-units=1", "-Cdebuginfo=line-directives-only")
+_CODEGEN = ("-Copt-level=3", "-Ccodegen-units=1", "-Cdebuginfo=line-directives-only")
 
 
 def identity(request: Request) -> str:
@@ -52,9 +52,7 @@ def build(request: Request) -> Artifact:
         except CompileError as error:
             raise diagnostics.failure([gaps.explain(found) for found in error.diagnostics]) from None
         if result.returncode:
-            raise ToolchainError(
-                f"{toolchain.version} stopped with status {result.returncode}:\n{result.stderr[-2000:]}"
-            )
+            raise crate.crashed(toolchain.version, result.returncode, result.stderr)
         ir = result.stdout
         if llvm_ir.needs_linking(ir):
             ir = _link(toolchain, ir, _bitcode(toolchain, libraries, folder, request), request)

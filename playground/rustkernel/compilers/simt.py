@@ -50,7 +50,7 @@ def finish(
 
 
 def _signatures(crate: Crate, program: ptx_reader.Program, expand: Callable[[], str]) -> Iterator[Signature]:
-    """Those of the first cell's kernels, or for an instance of a generic kernel its own alone."""
+    """Those of the kernels, or for an instance of a generic kernel its own alone."""
     entries = {name for name, function in program.functions.items() if function.is_entry}
     wanted, *arguments = crate.request.instance or ("",)
     seen = set()
@@ -60,13 +60,18 @@ def _signatures(crate: Crate, program: ptx_reader.Program, expand: Callable[[], 
             found = _read(crate, function, scope, crate.root, arguments)
             symbol = next((one for one in entries if one == name or one.split("_TID_")[0] == found.symbol), None)
             entries.discard(symbol)
-            if (symbol or found.generics) and name in seen:
-                raise _refuse(crate, function, f"there are two kernels named `{name}`. Rename one")
+            # Were #[cfg] to choose between them, the entry might get the other's signature.
+            if name in seen:
+                raise _refuse(crate, function, f"there are two kernels named `{name}`. Rename one, or delete it")
+            if tree.text(tree.field(function, "return_type")) not in ("", "()"):
+                raise _refuse(
+                    crate, function, "a kernel cannot return a value: write it to a `DisjointSlice` parameter"
+                )
+            seen.add(name)
             if found.generics and not symbol:
                 # Its instances say which of these they read.
                 found = dataclasses.replace(found, constants=tuple(("", one) for one in kernels.constants(crate.root)))
-            if (symbol or found.generics) and crate.place(function).cell == 0:
-                seen.add(name)
+            if symbol or found.generics:
                 yield _compiled(crate, dataclasses.replace(found, symbol=symbol), program) if symbol else found
     if entries and not wanted:
         yield from _from_macros(crate, program, entries, Scope.of([expand()]))
@@ -111,6 +116,8 @@ def _compiled(crate: Crate, signature: Signature, program: ptx_reader.Program) -
         if variable.space == "const"
         for constant in [one for one in declared if variable.name.endswith(f"_{kernels.symbol(one.name)}")][:1]
     ]
+    if crate.request.compiler == "oxide":
+        signature = dataclasses.replace(signature, parameters=tuple(map(_unless_packed, signature.parameters)))
     is_dynamic = any(variable.space == "shared" and variable.external for variable in used)
     return dataclasses.replace(
         signature,
@@ -120,6 +127,19 @@ def _compiled(crate: Crate, signature: Signature, program: ptx_reader.Program) -
         shared_bytes=shared,
         constants=tuple(constants),
     )
+
+
+def _unless_packed(parameter: Parameter) -> Parameter:
+    """cuda-oxide lays a packed struct out as if it were not."""
+    pending = [parameter.layout] if parameter.layout else []
+    for layout in pending:
+        if any(field.layout.align > layout.align for field in layout.fields or ()):
+            problem = (
+                f"cuda-oxide misreads the packed struct `{layout.name}`; remove `packed`, or use the rustc compiler"
+            )
+            return dataclasses.replace(parameter, kind="opaque", problem=problem)
+        pending += [layout.element] if layout.element else [field.layout for field in layout.fields or ()]
+    return parameter
 
 
 def _sized(constant: Parameter, size: int) -> Parameter:

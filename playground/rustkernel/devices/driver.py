@@ -1,7 +1,9 @@
 """A module and its kernels as one GPU has loaded them, through CuPy's RawModule."""
 
+import base64
 import contextlib
 import ctypes
+import json
 import re
 import tempfile
 import threading
@@ -14,7 +16,7 @@ from cupy.cuda import runtime
 from rustkernel import arch, ptx
 from rustkernel.artifact import Artifact
 from rustkernel.devices import cuda
-from rustkernel.errors import ArgumentError, Error, KernelFault, MemoryFault, ToolchainError
+from rustkernel.errors import ArgumentError, Error, KernelFault, KernelPanic, MemoryFault, ToolchainError
 from rustkernel.launch.launch import Entry, Launch
 from rustkernel.toolchain import nvidia
 
@@ -25,17 +27,18 @@ ERRORS = CUDADriverError, CUDARuntimeError
 _launch = cupy.cuda.driver.launchKernel
 _OUT_OF_MEMORY, _NO_CONTEXT, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 2, 201, 218, 222, 701
 _BAD_ADDRESS = (700, 714, 716, 717)
-_FATAL = (*_BAD_ADDRESS, 702, 710, 715, 718, 719)
+_ASSERT = 710
+_FATAL = (*_BAD_ADDRESS, _ASSERT, 702, 715, 718, 719)
 _FREE_SHARED_BYTES = 48 << 10
 # The driver gives a kernel that recurses only 1 KB of stack unless asked.
 _STACK_BYTES = 16 << 10
 
 
-def load_ptx(text: str) -> Any:
+def load(code: bytes, suffix: str) -> Any:
     # RawModule memoises on the path, so each load gets a new one, and with it statics of its own.
     with tempfile.TemporaryDirectory(prefix="rustkernel-") as folder:
-        path = Path(folder, "module.ptx")
-        path.write_text(text, encoding="utf-8")
+        path = Path(folder, f"module.{suffix}")
+        path.write_bytes(code)
         module = cupy.RawModule(path=str(path))
         module.compile()
         return module
@@ -43,24 +46,35 @@ def load_ptx(text: str) -> Any:
 
 class Module:
     def __init__(self, artifact: Artifact, gpu: int) -> None:
-        self.artifact, self.gpu, self.program = artifact, gpu, ptx.parse(artifact.ptx)
+        self.artifact, self.gpu, self.program = artifact, gpu, ptx.parse("" if artifact.tile else artifact.ptx)
         built, capability = artifact.request.arch, cuda.capability(gpu)
-        if not arch.runs_on(built, capability):
+        # A cubin, unlike PTX, serves only its own generation.
+        if not arch.runs_on(built, capability) or (artifact.tile and arch.number(built) // 10 != capability // 10):
             fix = f"Compile it for {arch.for_gpu(capability)}" if capability >= arch.KNOWN[0] else "Use the simulator"
             raise ArgumentError(
                 f"This module is for {built}, which the {cuda.name(gpu)} (sm_{capability}) lacks. {fix}."
             )
         try:
-            self.raw = load_ptx(artifact.ptx)
+            self.raw = (
+                load(base64.b64decode(artifact.tile.cubin), "cubin")
+                if artifact.tile
+                else load(artifact.ptx.encode(), "ptx")
+            )
         except CUDADriverError as error:
             raise self._rejection(error) from None
         self.addresses: dict[str, int] = {}
         self.constants: dict[str, bytes] = {}
-        for variable in self.program.variables.values():
+        variables = [one for one in self.program.variables.values() if one.space != "shared"]
+        self.static_sizes = {one.name: one.size for one in variables if one.space == "global"}
+        self.prints = bool(artifact.tile and re.search(r'"name": "(Print|Assert)"', artifact.tile.program))
+        if artifact.tile:
+            self.static_sizes = {
+                name: len(one["bytes"]) for name, one in json.loads(artifact.tile.program)["globals"].items()
+            }
+        for symbol in {*self.static_sizes, *(one.name for one in variables)}:
             # The driver drops a variable that nothing uses.
             with contextlib.suppress(CUDADriverError):
-                if variable.space != "shared":
-                    self.addresses[variable.name] = self.raw.get_global(variable.name).ptr
+                self.addresses[symbol] = self.raw.get_global(symbol).ptr
 
     def peek(self, address: int, size: int) -> bytes | None:
         data = ctypes.create_string_buffer(size)
@@ -106,12 +120,12 @@ class Function:
         self.raw = self.module.raw.get_function(entry.signature.symbol)
         self._handle, self._pack = self.raw.kernel.ptr, entry.packer.pack_into
         self._bytes = ctypes.create_string_buffer(entry.packer.size + 1)
-        starts = [ctypes.addressof(self._bytes) + offset for offset in entry.signature.offsets]
+        starts = [ctypes.addressof(self._bytes) + offset for offset in entry.offsets]
         self._pointers = (ctypes.c_void_p * len(starts))(*starts)
         self._table = ctypes.addressof(self._pointers)
         self._lock = threading.Lock()
         self._shared_bytes = _FREE_SHARED_BYTES - entry.signature.shared_bytes
-        if self.module.program.may_recurse(entry.signature.symbol):
+        if not self.module.artifact.tile and self.module.program.may_recurse(entry.signature.symbol):
             stack = runtime.cudaLimitStackSize
             runtime.deviceSetLimit(stack, max(runtime.deviceGetLimit(stack), _STACK_BYTES))
 
@@ -155,7 +169,7 @@ def failure(error: Any, doing: str) -> Error:
         return ArgumentError(f"The GPU ran out of memory while {doing}. Free some, or use smaller arrays.")
     if error.status not in _FATAL:
         return ToolchainError(f"CUDA failed while {doing}: {error}. See `rustkernel doctor`.")
-    return (MemoryFault if error.status in _BAD_ADDRESS else KernelFault)(
+    return (MemoryFault if error.status in _BAD_ADDRESS else KernelPanic if error.status == _ASSERT else KernelFault)(
         f"The GPU reported {error} while {doing}. That ends this process's CUDA context and its GPU arrays: "
         'restart the kernel. To find the line, run on the simulator with `.on("sim")`.'
     )

@@ -1,6 +1,7 @@
 """The GPU as a device."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -8,9 +9,9 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from rustkernel.devices import Outcome, cuda, driver, stopwatch
-from rustkernel.errors import ArgumentError, KernelFault
-from rustkernel.launch import arrays, reports
+from rustkernel.devices import Outcome, capture, cuda, driver, stopwatch
+from rustkernel.errors import ArgumentError, KernelFault, KernelPanic, Place
+from rustkernel.launch import arrays, panics, reports
 from rustkernel.launch.launch import Launch
 
 NAME = "gpu"
@@ -55,15 +56,16 @@ def run(launch: Launch) -> Outcome:
         stream, there = cupy.cuda.get_current_stream(), _upload(launch)
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()
         function.fill_constants(there)
-        start.record(stream)
-        function.start(there, stream)
-        stop.record(stream)
-        stop.synchronize()
-        printed, fault = reports.collect(function.module.artifact, function.module)
+        with _listening(function.module) as lines:
+            start.record(stream)
+            function.start(there, stream)
+            stop.record(stream)
+            stop.synchronize()
+        printed, fault = _collect(function.module)
         for buffer, copy in zip(launch.written, there.written, strict=True):
             if buffer.gpu is None and buffer.array.size:
                 copy.array.get(out=arrays.as_bytes(buffer.array))
-        return Outcome(printed, fault, cupy.cuda.get_elapsed_time(start, stop) / 1000)
+        return Outcome(printed + "".join(lines), fault, cupy.cuda.get_elapsed_time(start, stop) / 1000)
 
 
 def sample(launch: Launch) -> list[float]:
@@ -80,9 +82,10 @@ def sample(launch: Launch) -> list[float]:
             # The first launch also finishes loading the kernel, so it is not timed.
             if fault := run(copy).fault:
                 raise fault
-            return stopwatch.cold_samples(lambda: function.start(copy, stream), reset)
+            with _listening(function.module):
+                return stopwatch.cold_samples(lambda: function.start(copy, stream), reset)
         finally:
-            reports.collect(function.module.artifact, function.module)
+            _collect(function.module)
             _restore(statics)
 
 
@@ -121,6 +124,29 @@ def _working(launch: Launch) -> Iterator[driver.Function]:
         raise ArgumentError(f"{name}: its arrays do not fit on the GPU. {error} Use smaller ones.") from None
 
 
+@contextlib.contextmanager
+def _listening(module: driver.Module) -> Iterator[list[str]]:
+    """Gives the lines that the driver prints meanwhile, among which is a failed assertion's only trace."""
+    lines: list[str] = []
+    try:
+        with capture.output(lines) if module.prints else contextlib.nullcontext():
+            yield lines
+    except driver.ERRORS as error:
+        said = re.search(r"cell:(\d+).*?(?:\[(\d+),(\d+),(\d+)\]|$)", "".join(lines), re.M)
+        fault = driver.failure(error, f"running {module.artifact.signatures[0].name}")
+        if not said or not isinstance(fault, KernelPanic):
+            raise
+        x, y, z = (int(part or 0) for part in said.groups()[1:])
+        raise KernelPanic(
+            f"{lines[-1].strip()}\n{fault}", Place(0, int(said[1]), 0), (x, y, z) if said[2] else None
+        ) from None
+
+
+def _collect(module: driver.Module) -> tuple[str, KernelFault | None]:
+    printed, fault = reports.collect(module.artifact, module)
+    return printed, fault and panics.explain(fault, module.artifact)
+
+
 def _function(launch: Launch) -> driver.Function:
     gpu, entry = runtime.getDevice(), launch.entry
     if gpu not in entry.loaded:
@@ -134,7 +160,7 @@ def _set_aside(module: driver.Module) -> None:
     try:
         with cupy.cuda.Device(module.gpu):
             runtime.deviceSynchronize()
-            report = reports.collect(module.artifact, module)
+            report = _collect(module)
     except driver.ERRORS as error:
         raise driver.failure(error, "waiting for launches on a stream") from None
     if any(report):
@@ -150,10 +176,9 @@ def _upload(launch: Launch) -> Launch:
 def _save_statics(module: driver.Module) -> list[tuple[int, Any]]:
     saved = []
     for symbol, address in module.addresses.items():
-        variable = module.program.variables[symbol]
-        if variable.space == "global":
-            saved.append((address, copy := cupy.empty(variable.size, cupy.uint8)))
-            _copy(copy.data.ptr, address, variable.size)
+        if size := module.static_sizes.get(symbol):
+            saved.append((address, copy := cupy.empty(size, cupy.uint8)))
+            _copy(copy.data.ptr, address, size)
     return saved
 
 

@@ -3,62 +3,54 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import Protocol
 
 import numpy as np
 
-from rustkernel.compilers import ptx_panics
 from rustkernel.devices import Outcome
 from rustkernel.errors import KernelFault
-from rustkernel.launch import arrays, panics, reports
+from rustkernel.launch import arrays, panics
 from rustkernel.launch.launch import Launch
-from rustkernel.simulator.memory import Memory
-from rustkernel.simulator.ptx import machine
-from rustkernel.simulator.ptx.image import Image
+from rustkernel.simulator.memory import Memory, Region
 from rustkernel.toolchain import nvidia
 
 NAME = "sim"
 
 
-class _Loaded:
-    def __init__(self, text: str) -> None:
-        self.image = Image(text)
-        self.memory = self.image.memory
-        self.addresses = {symbol: region.base for symbol, region in self.image.statics.items()}
+class Loaded(Protocol):
+    """A module in the simulator: `sim_ptx.Loaded` or `sim_tile.Loaded`."""
 
-    def peek(self, address: int, size: int) -> bytes | None:
-        return self.memory.read(address, size)
+    memory: Memory
+    statics: dict[str, Region]
 
-    def poke(self, symbol: str, data: bytes) -> None:
-        self.image.statics[symbol].data[0, : len(data)] = np.frombuffer(data, np.uint8)
-
-    def has_panicked(self) -> bool:
-        record = self.image.statics.get(ptx_panics.RECORD)
-        return record is not None and bool(record.data[0, :4].any())
+    def run(self, launch: Launch, memory: Memory, parameters: Sequence[bytes]) -> tuple[str, KernelFault | None]:
+        """Gives what was printed, and the fault that ended the launch."""
 
 
 def run(launch: Launch) -> Outcome:
-    loaded, artifact = _load(launch), launch.entry.unit.artifact
+    loaded = _load(launch)
     on_host = launch.over({one: arrays.to_host(one.array) for one in launch.buffers if one.gpu is not None})
-    for symbol, data in launch.constants.items():
-        loaded.poke(symbol, data)
-    grid, fault, start = _grid(on_host, loaded), None, time.perf_counter()
-    # A panic's message may point into an array.
-    loaded.memory = grid.memory
-    try:
-        machine.run(grid)
-    except KernelFault as error:
-        fault = panics.explain(error, artifact)
-    except machine.Halted:
-        pass
-    finally:
-        seconds = time.perf_counter() - start
-        printed, panic = reports.collect(artifact, loaded)
-        loaded.memory = loaded.image.memory
+    # An 8- or 16-bit atomic works on the whole 32-bit word round it, which a GPU's allocations always hold.
+    ragged = [one for one in on_host.written if "Atomic" in one.parameter.rust and one.array.nbytes % 4]
+    on_host = on_host.over({one: np.pad(arrays.as_bytes(one.array), (0, -one.array.nbytes % 4)) for one in ragged})
+    memory, values = Memory(loaded.memory), list(launch.values)
+    # The arrays are mapped in place, and the parameters packed as a GPU would get them.
+    for buffer in on_host.buffers:
+        parameter, data = buffer.parameter, arrays.as_bytes(buffer.array)
+        element = max(parameter.layout.size if parameter.layout else buffer.array.itemsize, 1)
+        values[buffer.slot] = memory.map(
+            parameter.name, "global", data[None], data.size, parameter.mutable, element
+        ).base
+    packed, start = launch.entry.packer.pack(*values), time.perf_counter()
+    printed, fault = loaded.run(launch, memory, [packed[a:b] for a, b in itertools.pairwise(launch.entry.offsets)])
+    seconds = time.perf_counter() - start
     for buffer, copy in zip(launch.written, on_host.written, strict=True):
-        if buffer.gpu is not None and copy.array.size:
-            arrays.as_bytes(buffer.array).set(arrays.as_bytes(copy.array))
-    return Outcome(printed, panic or fault, seconds)
+        if copy.array is not buffer.array and copy.array.size:
+            target, data = arrays.as_bytes(buffer.array), arrays.as_bytes(copy.array)[: buffer.array.nbytes]
+            np.copyto(target, data) if buffer.gpu is None else target.set(data)
+    return Outcome(printed, fault and panics.explain(fault, launch.entry.unit.artifact), seconds)
 
 
 def sample(launch: Launch) -> list[float]:
@@ -74,7 +66,7 @@ def sample(launch: Launch) -> list[float]:
 
 @contextlib.contextmanager
 def undoing(launch: Launch) -> Iterator[None]:
-    saved = [(region, region.data.copy()) for region in _load(launch).image.statics.values()]
+    saved = [(region, region.data.copy()) for region in _load(launch).statics.values()]
     try:
         yield
     finally:
@@ -88,27 +80,14 @@ def title(launch: Launch) -> str:
 
 def registers(launch: Launch) -> int | None:
     artifact = launch.entry.unit.artifact
-    return nvidia.registers(artifact.ptx, artifact.request.arch, launch.entry.signature.symbol)
+    return (
+        None if artifact.tile else nvidia.registers(artifact.ptx, artifact.request.arch, launch.entry.signature.symbol)
+    )
 
 
-def _load(launch: Launch) -> _Loaded:
+def _load(launch: Launch) -> Loaded:
     unit = launch.entry.unit
     if NAME not in unit.loaded:
-        unit.loaded[NAME] = _Loaded(unit.artifact.ptx)
-    loaded: _Loaded = unit.loaded[NAME]
+        unit.loaded[NAME] = import_module(f"{__name__}_{'tile' if unit.artifact.tile else 'ptx'}").Loaded(unit.artifact)
+    loaded: Loaded = unit.loaded[NAME]
     return loaded
-
-
-def _grid(launch: Launch, loaded: _Loaded) -> machine.Grid:
-    """Maps the arrays into simulated memory, in place, and packs the parameters as a GPU would get them."""
-    memory, values, signature = Memory(loaded.image.memory), list(launch.values), launch.entry.signature
-    for buffer in launch.buffers:
-        parameter, data = buffer.parameter, arrays.as_bytes(buffer.array)
-        element = max(parameter.layout.size if parameter.layout else 1, 1)
-        values[buffer.slot] = memory.map(
-            parameter.name, "global", data[None], data.size, parameter.mutable, element
-        ).base
-    packed = launch.entry.packer.pack(*values)
-    parameters = [packed[start:stop] for start, stop in itertools.pairwise(signature.offsets)]
-    shape = launch.grid, launch.block, launch.shared_bytes
-    return machine.Grid(loaded.image, signature.symbol, memory, parameters, *shape, loaded.has_panicked)

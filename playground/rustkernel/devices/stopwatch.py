@@ -54,4 +54,4 @@ def cold_samples(work: Callable[[], object], reset: Callable[[], None]) -> list[
 
 @functools.cache
 def _hold(gpu: int) -> Any:
-    return driver.load_ptx(Path(__file__).with_name("hold.ptx").read_text()).get_function("hold").kernel
+    return driver.load(Path(__file__).with_name("hold.ptx").read_bytes(), "ptx").get_function("hold").kernel

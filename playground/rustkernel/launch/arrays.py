@@ -13,6 +13,8 @@ Description = tuple[Any, int, int | None, bool, bool]
 """The array, its address, its GPU, whether it is contiguous in C order, and whether it may be written."""
 
 _DLPACK_HOST = (1, 3)
+# NumPy and CuPy cannot take these through DLPack, so they come as integers of their size.
+_NARROW = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
 
 
 class Refusal(Exception):
@@ -45,8 +47,24 @@ def to_host(given: Any) -> Any:
     return array if gpu is None else as_bytes(array).get().view(array.dtype).reshape(array.shape)
 
 
+def strided(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """Another view of a NumPy or CuPy array's memory, from the same first element. The strides count elements."""
+    steps = tuple(stride * array.itemsize for stride in strides)
+    if isinstance(array, np.ndarray):
+        # NumPy's own function does not know ml_dtypes' types.
+        return np.lib.stride_tricks.as_strided(array.view(f"u{array.itemsize}"), shape, steps).view(array.dtype)
+    return type(array)(shape, array.dtype, array.data, steps)
+
+
 def as_bytes(array: Any) -> Any:
-    return array.reshape(-1).view(np.uint8)
+    return (
+        array.view(f"u{array.itemsize}").ravel().view(np.uint8) if _is_narrow(array) else array.ravel().view(np.uint8)
+    )
+
+
+def _is_narrow(array: Any) -> bool:
+    """Whether its type is one of ml_dtypes', for which CuPy has few kernels."""
+    return bool(array.dtype.type.__module__ == "ml_dtypes")
 
 
 def copy(array: Any) -> Any:
@@ -81,6 +99,11 @@ def _cupy(given: Any, stream: Any) -> Description:
 def _foreign(given: Any, stream: Any) -> Description:
     if getattr(given, "requires_grad", False):
         raise Refusal("the tensor requires a gradient, which a kernel does not track", "Pass {}.detach().")
+    if (name := str(getattr(given, "dtype", "")).removeprefix("torch.")) in _NARROW and "torch" in str(given.dtype):
+        import ml_dtypes
+
+        found = _foreign(given.view(getattr(sys.modules["torch"], _NARROW[name])), stream)
+        return found[0].view(getattr(ml_dtypes, name)), *found[1:]
     try:
         has_dlpack = hasattr(given, "__dlpack__")
         if has_dlpack and given.__dlpack_device__()[0] in _DLPACK_HOST:

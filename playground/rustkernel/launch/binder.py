@@ -1,7 +1,6 @@
 """Checks a call's arguments against a kernel's signature. Every launch passes here, so it is written to be quick."""
 
 import math
-import struct
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from rustkernel.launch.launch import Buffer, Entry, Launch, Options, Unit
 from rustkernel.signature import Parameter, Signature
 
 # Rust wants even an empty slice's pointer aligned and not null.
-_NOWHERE = 1 << 12
+NOWHERE = 1 << 12
 
 Taker = Callable[[Any, list[Any], list[Buffer], Any], None]
 """Checks one array, and adds it to a launch's values and buffers. The last argument is the stream."""
@@ -24,19 +23,18 @@ Taker = Callable[[Any, list[Any], list[Buffer], Any], None]
 class Binder:
     def __init__(self, unit: Unit, signature: Signature) -> None:
         self.signature = signature
-        if opaque := next((parameter for parameter in signature.parameters if parameter.kind == "opaque"), None):
-            raise ArgumentError(f"{signature.name}: `{opaque.name}` is {opaque.rust}. {_sentence(opaque.problem)}")
+        require_passable(signature)
         self._steps: list[tuple[int, Any, Any]] = []
-        codes = "<"
+        codes: list[str] = []
         for position, parameter in enumerate(signature.parameters):
             if parameter.kind == "value" and parameter.layout:
                 code, convert = values.converter(parameter.layout)
                 self._steps.append((position, convert, None))
+                codes.append(code)
             else:
-                code = "".join("Q" if size == 8 else "I" for size in parameter.sizes)
+                codes += ["Q" if size == 8 else "I" for size in parameter.sizes]
                 self._steps.append((position, None, _taker(parameter)))
-            codes += code
-        self._entry = Entry(unit, signature, struct.Struct(codes))
+        self._entry = Entry(unit, signature, codes)
         self._planner = geometry.Planner(signature, unit.artifact.request.arch)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any], options: Options) -> Launch:
@@ -53,34 +51,12 @@ class Binder:
                     take(args[position], packed, buffers, stream)
             except Refusal as refusal:
                 raise refused(signature, signature.parameters[position], refusal) from None
-        gpu = self._place(buffers)
+        gpu = place(signature, buffers)
         if signature.contract.requires:
             contracts.require(signature, args, buffers)
         constants = self._constants(keywords) if signature.constants else _NO_CONSTANTS
         grid, block, shared_bytes = self._planner.plan(options, buffers)
         return Launch(self._entry, grid, block, shared_bytes, packed, buffers, gpu, constants)
-
-    def _place(self, buffers: list[Buffer]) -> int | None:
-        """The GPU that holds the arrays. They must agree, and one that is written must overlap no other."""
-        gpu = None
-        for buffer in buffers:
-            if buffer.gpu != gpu and buffer.gpu is not None:
-                if gpu is not None:
-                    where = f"`{buffer.parameter.name}` is on GPU {buffer.gpu}, and an earlier array on GPU {gpu}"
-                    raise ArgumentError(f"{self.signature.name}: {where}. Move them to one GPU.")
-                gpu = buffer.gpu
-            if buffer.parameter.mutable:
-                start, end = buffer.address, buffer.end
-                for other in buffers:
-                    if other.address < end and start < other.end and other is not buffer and _clash(buffer, other):
-                        raise self._overlap(buffer, other)
-        return gpu
-
-    def _overlap(self, written: Buffer, other: Buffer) -> ArgumentError:
-        return ArgumentError(
-            f"{self.signature.name}: `{written.parameter.name}` is {written.parameter.rust}, which Rust lets nothing "
-            f"else overlap, but it shares memory with `{other.parameter.name}`. Pass {other.parameter.name}.copy()."
-        )
 
     def _constants(self, keywords: Mapping[str, Any]) -> dict[str, bytes]:
         contents = {}
@@ -100,6 +76,35 @@ class Binder:
 
 
 _NO_CONSTANTS: Mapping[str, bytes] = {}
+
+
+def require_passable(signature: Signature) -> None:
+    if opaque := next((parameter for parameter in signature.parameters if parameter.kind == "opaque"), None):
+        raise ArgumentError(f"{signature.name}: `{opaque.name}` is {opaque.rust}. {_sentence(opaque.problem)}")
+
+
+def place(signature: Signature, buffers: list[Buffer]) -> int | None:
+    """The GPU that holds the arrays. They must agree, and one that is written must overlap no other."""
+    gpu = None
+    for buffer in buffers:
+        if buffer.gpu != gpu and buffer.gpu is not None:
+            if gpu is not None:
+                where = f"`{buffer.parameter.name}` is on GPU {buffer.gpu}, and an earlier array on GPU {gpu}"
+                raise ArgumentError(f"{signature.name}: {where}. Move them to one GPU.")
+            gpu = buffer.gpu
+        if buffer.parameter.mutable:
+            start, end = buffer.address, buffer.end
+            for other in buffers:
+                if other.address < end and start < other.end and other is not buffer and _clash(buffer, other):
+                    raise _overlap(signature, buffer, other)
+    return gpu
+
+
+def _overlap(signature: Signature, written: Buffer, other: Buffer) -> ArgumentError:
+    return ArgumentError(
+        f"{signature.name}: `{written.parameter.name}` is {written.parameter.rust}, which Rust lets nothing "
+        f"else overlap, but it shares memory with `{other.parameter.name}`. Pass {other.parameter.name}.copy()."
+    )
 
 
 def arrange(signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
@@ -161,14 +166,14 @@ def _taker(parameter: Parameter) -> Taker:
             raise Refusal("the array is read-only", "Pass a writable one, such as {}.copy().")
         buffers.append(Buffer(parameter, given, array, address, address + length * size, gpu, shape, len(packed)))
         if is_slice:
-            packed.append(address if length else _NOWHERE)
+            packed.append(address if length else NOWHERE)
             packed.append(length)
             if has_rows:
                 packed += _row_width(parameter, shape)
         elif kind == "reference" and length != 1:
             raise Refusal(f"the array has {length} elements", "Pass an array of one, or make the parameter a slice.")
         else:
-            packed.append(address if length else _NOWHERE)
+            packed.append(address if length else NOWHERE)
 
     return take
 

@@ -1,4 +1,4 @@
-"""The `requires` clause of a launch contract."""
+"""The `requires` clause of a launch contract, and a tile kernel's `preconditions`."""
 
 import math
 import operator
@@ -9,7 +9,12 @@ from rustkernel.errors import ArgumentError
 from rustkernel.launch.launch import Buffer
 from rustkernel.signature import Signature
 
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "%": operator.mod,
+}
 _RELATIONS: dict[str, Callable[[int, int], bool]] = {
     ">=": operator.ge,
     ">": operator.gt,
@@ -24,6 +29,7 @@ def require(signature: Signature, args: Sequence[Any], buffers: Sequence[Buffer]
     """Like cuda-oxide's launcher, this refuses a relation in which any step leaves the range of u64."""
     given = {parameter.name: argument for parameter, argument in zip(signature.parameters, args, strict=True)}
     given |= {f"{buffer.parameter.name}.len()": math.prod(buffer.shape) for buffer in buffers}
+    given |= {f"{one.parameter.name}.shape[{axis}]": side for one in buffers for axis, side in enumerate(one.shape)}
     for requirement in signature.contract.requires:
         *steps, relation = requirement.steps
         stack: list[int] = []
@@ -41,6 +47,6 @@ def require(signature: Signature, args: Sequence[Any], buffers: Sequence[Buffer]
             found = f"the two sides are {stack[0]} and {stack[1]}"
         named = ", ".join(f"{step} = {given[step]}" for step in dict.fromkeys(steps) if step in given)
         raise ArgumentError(
-            f"{signature.name}: its contract requires `{requirement.text}`, but {found} ({named}). "
+            f"{signature.name}: it requires `{requirement.text}`, but {found} ({named}). "
             "Pass arrays and sizes that agree."
         )

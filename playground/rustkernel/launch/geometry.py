@@ -12,7 +12,7 @@ from rustkernel.launch.launch import Buffer, Options
 from rustkernel.signature import Signature
 
 MOST_THREADS = 1024
-_LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
+LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
 
 Plan = tuple[Triple, Triple, int]
 
@@ -53,8 +53,8 @@ class Planner:
             grid, block = self._default(shape)
         contract, traits, threads = self._signature.contract, self._signature.traits, math.prod(block)
         for what, sides in (("grid", grid), ("block", block)):
-            if any(side > most for side, most in zip(sides, _LIMITS[what], strict=True)):
-                raise self._error(f"the {what} is {sides}, but a GPU allows at most {_LIMITS[what]}. Make it smaller.")
+            if any(side > most for side, most in zip(sides, LIMITS[what], strict=True)):
+                raise self._error(f"the {what} is {sides}, but a GPU allows at most {LIMITS[what]}. Make it smaller.")
         if not 1 <= threads <= MOST_THREADS:
             raise self._error(f"a block has 1 to {MOST_THREADS} threads, but {block} has {threads}. Try 256.")
         if contract.block not in (None, block):

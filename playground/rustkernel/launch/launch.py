@@ -1,8 +1,9 @@
 """A launch that has passed its checks: all that a device needs to run it."""
 
 import dataclasses
+import itertools
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ class Options(NamedTuple):
     shared_bytes: int | None = None
     device: str | None = None
     stream: Any = None
+    hints: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(eq=False)
@@ -36,9 +38,14 @@ class Entry:
 
     unit: Unit
     signature: Signature
-    packer: struct.Struct
-    """Lays a launch's `values` end to end."""
+    codes: Sequence[str]
+    """The `struct` code of each of a launch's `values`."""
     loaded: dict[object, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.packer = struct.Struct("<" + "".join(self.codes))
+        # Where each parameter starts, and the last one ends. A value of no size is no parameter.
+        self.offsets = [0, *itertools.accumulate(filter(None, (struct.calcsize("<" + code) for code in self.codes)))]
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +62,13 @@ class Buffer:
     """Counted in Rust's elements, which may be arrays or structs."""
     slot: int
     """Where the pointer stands in the launch's `values`."""
+    strides: tuple[int, ...] | None = None
+    """Set if the caller's array is not contiguous. `array` is then all the memory that it spans."""
+
+    @property
+    def view(self) -> Any:
+        """`array`, with the elements that the caller sees."""
+        return arrays.strided(self.array, self.shape, self.strides) if self.strides else self.array
 
 
 @dataclass(slots=True, eq=False)
@@ -77,9 +91,7 @@ class Launch:
         for buffer in self.buffers:
             if buffer in replacements:
                 array, address, home, _, _ = arrays.describe(replacements[buffer])
-                buffer = Buffer(
-                    buffer.parameter, array, array, address, address + array.nbytes, home, buffer.shape, buffer.slot
-                )
+                buffer = dataclasses.replace(buffer, array=array, address=address, end=address + array.nbytes, gpu=home)
                 values[buffer.slot] = address if array.size else values[buffer.slot]
             buffers.append(buffer)
             gpu = gpu if buffer.gpu is None else buffer.gpu
@@ -87,7 +99,10 @@ class Launch:
 
     def copy(self) -> "Launch":
         """The same launch, writing to copies."""
-        return self.over({buffer: arrays.copy(buffer.array) for buffer in self.written})
+        launch = self.over({buffer: arrays.copy(buffer.array) for buffer in self.written})
+        for buffer in launch.written:
+            buffer.source = buffer.view
+        return launch
 
     @property
     def written(self) -> list[Buffer]:

@@ -28,7 +28,7 @@ def read(artifact: Artifact, record: bytes, peek: Peek) -> KernelFault:
     message = found.text.replace("<a>", str(a)).replace("<b>", str(b))
     message += _Message(iter(items), peek).until_break(Spec())[0] + "…" * (count > len(items))
     thread, block = (where[0], where[1], where[2]), (where[3], where[4], where[5])
-    return explain(KernelPanic(message, found.place, block, thread), artifact)
+    return KernelPanic(message, found.place, block, thread)
 
 
 def explain(fault: KernelFault, artifact: Artifact) -> KernelFault:
@@ -36,7 +36,9 @@ def explain(fault: KernelFault, artifact: Artifact) -> KernelFault:
     lines = [fault.message]
     if fault._place:
         lines.append(diagnostics.excerpt(artifact.request.cells, fault._place))
-    lines.append(f"in block {fault.block}, thread {fault.thread}. Your arrays and the GPU are still usable.")
+    if fault.block:
+        who = f"block {fault.block}, thread {fault.thread}" if fault.thread else f"tile block {fault.block}"
+        lines.append(f"in {who}. Your arrays and the GPU are still usable.")
     fault.args = ("\n".join(lines),)
     return fault
 
@@ -54,12 +56,15 @@ class _Message:
 
     def _pieces(self) -> tuple[Callable[[Spec], str], str]:
         pieces: list[Callable[[Spec], str]] = []
-        stop = "end"
+        stop = last = "end"
         for text, a, b in self._items:
             if text in ("argument", "end"):
                 stop = text
                 break
-            pieces.append(self._piece(text, a, b))
+            # A value that cannot be shown may take several steps, and needs only one mark.
+            if text != "unknown" or last != text:
+                pieces.append(self._piece(text, a, b))
+            last = text
         return lambda spec: "".join(piece(spec) for piece in pieces), stop
 
     def _piece(self, text: str, a: int, b: int) -> Callable[[Spec], str]:

@@ -35,7 +35,7 @@ def bench(launch: Launch, device: Device) -> Timing:
 
 def traffic(launch: Launch) -> int:
     """The bytes behind GB/s: each array once, whatever the kernel does with it."""
-    return sum(buffer.array.nbytes for buffer in launch.buffers)
+    return sum(buffer.view.nbytes for buffer in launch.buffers)
 
 
 def duration(seconds: float) -> str:

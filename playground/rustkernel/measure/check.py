@@ -13,6 +13,7 @@ from rustkernel.launch.arrays import Refusal
 
 # Relative tolerances by the bytes in a float: room for a long sum taken in another order.
 _TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-10}
+_NARROW = {"bfloat16": 3e-2, "float8_e4m3fn": 0.13, "float8_e5m2": 0.26, "float8_e8m0fnu": 0.5}
 
 
 @dataclass(frozen=True)
@@ -82,19 +83,23 @@ def _fields(name: str, label: str, got: Any, wanted: Any) -> Iterator[tuple[str,
         yield from _fields(name, f"{label}['{field}']", got[field], wanted[field])
 
 
+def _tolerance(dtype: np.dtype[Any]) -> float:
+    is_usual = dtype.kind in "fc" and dtype.name not in _NARROW
+    return _TOLERANCES.get(np.finfo(dtype).bits // 8, 1e-10) if is_usual else _NARROW.get(dtype.name, 0)
+
+
 def _compare(label: str, got: Any, wanted: Any, rtol: float | None, atol: float | None) -> Verdict:
-    is_float = got.dtype.kind in "fc"
+    default = max(map(_tolerance, (got.dtype, wanted.dtype)))
+    is_float = _tolerance(got.dtype) > 0
+    got, wanted = (one.astype(np.float32) if one.dtype.name in _NARROW else one for one in (got, wanted))
     with np.errstate(all="ignore"):
-        wide = wanted.astype(np.result_type(got, wanted, np.float64))
+        wide = wanted.astype(np.result_type(got, wanted, np.float64 if is_float else np.longdouble))
         error, size = np.abs(got - wide), np.abs(wide)
-        same = got == wanted
+        same = got == (wanted if is_float else wide)
         if is_float:
             # Rounded to the output's type, a number too large for it is an infinity.
             same |= (np.isnan(got) & np.isnan(wide)) | (
                 got == wide.astype(got.dtype if wide.dtype.kind == "f" else wide.dtype)
-            )
-            default = max(
-                _TOLERANCES.get(np.finfo(one.dtype).bits // 8, 0) for one in (got, wanted) if one.dtype.kind in "fc"
             )
             rtol = default if rtol is None else rtol
             if atol is None:

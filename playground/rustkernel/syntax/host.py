@@ -63,7 +63,7 @@ def _unused_methods(item: Node, names: set[str]) -> list[Node]:
 
 def _may_be_needed(path: scopes.Path, missing: set[str], root: Scope) -> bool:
     """Whether an import that no kept item names might still be a trait or a glob that one relies on."""
-    if path[0] in ("core", "cuda_device"):
+    if path[0] in ("core", "cuda_device", "cutile", "half"):
         return True
     if path[0] == "std":
         return path[1:2] in (("ops",), ("cmp",), ("convert",), ("iter",), ("marker",))

@@ -52,7 +52,7 @@ class Scope:
             return module.resolve(path[-1:], kinds, depth + 1) if module else path[-1]
         found = [item for item in self.items.get(head, ()) if item.type in kinds]
         if len(found) > 1:
-            raise Unreadable(f"`{head}` is defined more than once")
+            raise Unreadable(f"`{head}` is defined more than once, and rustkernel does not follow #[cfg]; keep one")
         if found:
             return found[0], self
         if self.imports.get(head, path) != path:

@@ -6,10 +6,12 @@ from rustkernel.syntax import edits, scopes, tree
 
 
 def join(sources: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The sources less the imports that an earlier one has, and the `#![…]` attributes taken from all but the first."""
+    """The sources less the imports that an earlier one has, and the `#![…]` attributes taken from them all."""
+    if len(sources) == 1:
+        return list(sources), []
     seen: set[tuple[scopes.Path, str]] = set()
     texts, attributes = list[str](), list[str]()
-    for position, source in enumerate(sources):
+    for source in sources:
         changes, own = list[edits.Edit](), set[tuple[scopes.Path, str]]()
         for item in tree.parse(source).named_children:
             if item.type == "use_declaration":
@@ -19,11 +21,11 @@ def join(sources: Sequence[str]) -> tuple[list[str], list[str]]:
                 repeated = [node for key, (_, _, node) in zip(keys, leaves, strict=True) if key in seen]
                 changes += edits.drop_imports(item, repeated, len(leaves))
                 own.update(keys)
-            elif position and item.type == "inner_attribute_item":
+            elif item.type == "inner_attribute_item":
                 attributes += map(tree.without_comments, item.named_children)
                 changes.append(edits.replace(item))
-            elif position and tree.text(item).startswith(("//!", "/*!")):
+            elif tree.text(item).startswith(("//!", "/*!")):
                 changes.append(edits.replace(item))
         seen |= own
         texts.append(edits.apply(source, changes))
-    return texts, [text for text in dict.fromkeys(attributes) if f"#![{text}]" not in sources[0]]
+    return texts, list(dict.fromkeys(attributes))

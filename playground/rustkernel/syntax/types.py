@@ -13,7 +13,7 @@ from rustkernel.syntax.scopes import Scope, Unreadable
 
 Located = tuple[Node, Scope]
 
-_ATOMIC = re.compile(r"(?:Device|Block|System)?Atomic([UIF](?:\d+|size))")
+_ATOMIC = re.compile(r"(?:Device|Block|System)?Atomic(Bool|[UIF](?:\d+|size))")
 _VECTOR = re.compile(r"([UF]\d+)x([248])")
 _WRAPPERS = ("Uniform", "MaybeUninit", "Wrapping", "ManuallyDrop", "UnsafeCell", "Cell", "ConstantMemory")
 _DEFINITIONS = ("type_item", "struct_item", "enum_item", "union_item")

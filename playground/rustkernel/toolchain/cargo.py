@@ -87,8 +87,12 @@ def keep(file: Path, folder: Path) -> Path:
     return Path(shutil.copy(file, folder / (file.name if "-" in file.name else f"{file.stem}-0{file.suffix}")))
 
 
-def run(build: Build, project: Path, what: str, *options: str, steps: int | None = None) -> list[tuple[str, str, Path]]:
-    """Builds a project with a progress bar. Gives the package, the crate and the file of each library and macro."""
+def run(
+    build: Build, project: Path, what: str, *options: str, keeping: Sequence[str] = (".rlib",), steps: int | None = None
+) -> list[tuple[str, str, Path]]:
+    """Builds a project with a progress bar. Gives the package, the crate and the file of each macro, and of
+    whatever was made for the target with a suffix in `keeping`.
+    """
     paths = {project: "", build.rust.sysroot / "lib/rustlib/src/rust/library": ""}
     flags = [*build.flags, *(f"--remap-path-prefix={old}={new}" for old, new in paths.items())]
     env = {**build.environment, "CARGO_ENCODED_RUSTFLAGS": "\x1f".join(flags), "CARGO_TARGET_DIR": "target"}
@@ -106,7 +110,7 @@ def run(build: Build, project: Path, what: str, *options: str, steps: int | None
                 # An id ends in `#name@version`, or in `name#version` if the folder has the package's name.
                 package = re.findall(r"([\w-]+)[@#]\d[^@#]*$", message["package_id"])[0]
                 for file in map(Path, message["filenames"]):
-                    if file.suffix == ".so" or (file.suffix == ".rlib" and build.target in file.parts):
+                    if file.suffix == ".so" or (file.suffix in keeping and build.target in file.parts):
                         made.append((package, message["target"]["name"].replace("-", "_"), file))
                 bar.update()
         if cargo.wait():

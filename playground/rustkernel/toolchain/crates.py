@@ -20,6 +20,9 @@ FLAGS = (
     "-Zmir-enable-passes=-JumpThreading",
     # Every thread holds the same `&mut`, so LLVM must not keep its target in a register across a barrier.
     "-Zmutable-noalias=no",
+    # LLVM optimises once, after linking. Until then each panic and format function is a call that can be replaced.
+    "-Cno-prepopulate-passes",
+    "-Cpasses=name-anon-globals",
 )
 
 _PACKAGE = Path(__file__).parents[1]

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,12 +25,19 @@ def provide(name: str, what: str, fill: Callable[[Path], None]) -> Path:
     """The folder `name`, which `fill` makes unless an earlier call has finished doing so."""
     if found := find(name):
         return found
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 
     folder = settings.home() / name
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(name + ".lock")):
+        lock = FileLock(folder.with_name(name + ".lock"))
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            print(f"Waiting for another process. {what} is being set up there.", file=sys.stderr)
+            lock.acquire()
+        with contextlib.ExitStack() as held:
+            held.callback(lock.release)
             if not find(name):
                 _fill(folder, fill)
     except OSError as error:

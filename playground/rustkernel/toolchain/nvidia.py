@@ -1,4 +1,4 @@
-"""libdevice and ptxas, from NVIDIA's wheels."""
+"""libdevice, ptxas and tileiras, from NVIDIA's wheels."""
 
 import functools
 import hashlib
@@ -12,7 +12,8 @@ from rustkernel.toolchain import process
 
 LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 PTXAS = "bin/ptxas"
-_WHEELS = {LIBDEVICE: "nvidia-nvvm", PTXAS: "nvidia-cuda-nvcc"}
+TILEIRAS = "bin/tileiras"
+_WHEELS = {LIBDEVICE: "nvidia-nvvm", PTXAS: "nvidia-cuda-nvcc", TILEIRAS: "nvidia-cuda-tileiras"}
 
 
 def find(file: str) -> Path | None:
@@ -32,6 +33,16 @@ def require(file: str) -> Path:
 def libdevice_digest() -> str | None:
     path = find(LIBDEVICE)
     return hashlib.sha256(path.read_bytes()).hexdigest() if path else None
+
+
+@functools.cache
+def wheel_version(name: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def assemble(ptx: str, arch: str, *options: str) -> process.Result:

@@ -42,12 +42,23 @@ def start(
                 child.wait()
 
 
-def finish(child: "subprocess.Popen[str]", text: str = "") -> Result:
+def finish(child: "subprocess.Popen[str]", text: str = "", seconds: float | None = None) -> Result:
     """Gives a started program its input, and waits for it."""
-    out, err = child.communicate(text)
+    out, err = child.communicate(text, seconds)
     return subprocess.CompletedProcess(child.args, child.returncode, out, err)
 
 
-def run(command: Command, text: str = "", *, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Result:
-    with start(command, env=env, cwd=cwd) as child:
-        return finish(child, text)
+def run(
+    command: Command,
+    text: str = "",
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    seconds: float | None = None,
+) -> Result:
+    try:
+        with start(command, env=env, cwd=cwd) as child:
+            return finish(child, text, seconds)
+    except subprocess.TimeoutExpired:
+        hung = f"{Path(command[0]).name} had not finished after {seconds} s, and was stopped"
+        raise ToolchainError(f"{hung}. Try smaller tiles, or a simpler kernel.") from None

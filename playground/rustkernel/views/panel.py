@@ -12,23 +12,21 @@ import ipywidgets
 from rustkernel.run import Report
 from rustkernel.views import plots
 
-_MOST_PTX_LINES = 1500
+_MOST_LINES = 1500
 
 
 def bundle(report: Report) -> dict[str, Any]:
     summary = f"<style>{_read('panel.css')}</style>{_summary(report)}"
     pictures = {name: plots.draw(name, array) for name, array in report.outputs.items()}
     drawn = {name: png for name, png in pictures.items() if png}
-    code = _code(report.ptx)
+    images, listings = list(map(_image, drawn.items())), list(map(_code, report.code.values()))
 
-    tabs = ipywidgets.Tab(
-        [ipywidgets.HTML(f'<div class="rk">{page}</div>') for page in [*map(_image, drawn.items()), code]]
-    )
-    for position, title in enumerate([*drawn, "PTX"]):
+    tabs = ipywidgets.Tab([ipywidgets.HTML(f'<div class="rk">{page}</div>') for page in images + listings])
+    for position, title in enumerate([*drawn, *report.code]):
         tabs.set_title(position, title)
     panel = ipywidgets.VBox([ipywidgets.HTML(summary), tabs], layout={"max_width": "760px"})
 
-    pages = f"{''.join(map(_image, drawn.items()))}<details><summary>PTX</summary>{code}</details>"
+    pages = "".join([*images, *map("<details><summary>{}</summary>{}</details>".format, report.code, listings)])
     view = {"version_major": 2, "version_minor": 0, "model_id": panel.model_id}
     return {"application/vnd.jupyter.widget-view+json": view, "text/html": f'{summary}<div class="rk">{pages}</div>'}
 
@@ -51,10 +49,10 @@ def _image(picture: tuple[str, bytes]) -> str:
     )
 
 
-def _code(ptx: str) -> str:
-    lines = [line for line in ptx.split("\n") if not line.startswith("\t.loc")]
-    if len(lines) > _MOST_PTX_LINES:
-        lines[_MOST_PTX_LINES:] = [f"… {len(lines) - _MOST_PTX_LINES:,} more lines are in the kernel's .ptx"]
+def _code(text: str) -> str:
+    lines = [line for line in text.split("\n") if not line.startswith("\t.loc")]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"… {len(lines) - _MOST_LINES:,} more lines"]
     # Jupyter would read the text between two dollar signs as mathematics, but for the <pre>.
     return f'<pre class="rk-code">{escape(chr(10).join(lines))}</pre>'
 

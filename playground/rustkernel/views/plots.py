@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rustkernel.launch import arrays
+
 WIDTH = 640
 """In CSS pixels."""
 
@@ -18,6 +20,8 @@ _MOST_POINTS, _MOST_PIXELS = 2000, 1024
 
 def draw(name: str, array: Any) -> bytes | None:
     """A PNG of a NumPy or CuPy array: a line for 1-D, an image for 2-D. None if it has nothing to draw."""
+    if array.dtype.type.__module__ == "ml_dtypes":
+        array = arrays.to_host(array).astype(np.float32)
     if array.dtype.kind not in "biufc" or not array.size:
         return None
     if array.dtype.kind == "c":

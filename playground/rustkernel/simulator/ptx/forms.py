@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -56,14 +56,15 @@ class Operation:
     function: Callable[..., Array]
 
 
+_F = TypeVar("_F")
 Builder = Callable[[Form], Operation]
 Table = dict[str, Builder]
 
 
-def builds(table: dict[str, Any], *ops: str) -> Callable[[Any], Any]:
+def builds(table: dict[str, Any], *ops: str) -> Callable[[_F], _F]:
     """A decorator that enters a function in `table` under each of these opcodes."""
 
-    def enter(builder: Any) -> Any:
+    def enter(builder: _F) -> _F:
         table.update(dict.fromkeys(ops, builder))
         return builder
 

@@ -1,0 +1,50 @@
+"""A PTX module in the simulator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rustkernel.artifact import Artifact
+from rustkernel.compilers import ptx_panics
+from rustkernel.errors import KernelFault
+from rustkernel.launch import reports
+from rustkernel.launch.launch import Launch
+from rustkernel.simulator.memory import Memory
+from rustkernel.simulator.ptx import machine
+from rustkernel.simulator.ptx.image import Image
+
+
+class Loaded:
+    def __init__(self, artifact: Artifact) -> None:
+        self._artifact, self._image = artifact, Image(artifact.ptx)
+        self.memory, self.statics = self._image.memory, self._image.statics
+        self.addresses = {symbol: region.base for symbol, region in self.statics.items()}
+        self._reach = self.memory
+
+    def run(self, launch: Launch, memory: Memory, parameters: Sequence[bytes]) -> tuple[str, KernelFault | None]:
+        for symbol, data in launch.constants.items():
+            self.poke(symbol, data)
+        shape = launch.grid, launch.block, launch.shared_bytes
+        grid = machine.Grid(self._image, launch.entry.signature.symbol, memory, parameters, *shape, self._has_panicked)
+        # A panic's message may point into an array.
+        self._reach, fault = memory, None
+        try:
+            machine.run(grid)
+        except KernelFault as error:
+            fault = error
+        except machine.Halted:
+            pass
+        finally:
+            printed, panic = reports.collect(self._artifact, self)
+            self._reach = self.memory
+        return printed, panic or fault
+
+    def peek(self, address: int, size: int) -> bytes | None:
+        return self._reach.read(address, size)
+
+    def poke(self, symbol: str, data: bytes) -> None:
+        self.statics[symbol].data[0, : len(data)] = np.frombuffer(data, np.uint8)
+
+    def _has_panicked(self) -> bool:
+        record = self.statics.get(ptx_panics.RECORD)
+        return record is not None and bool(record.data[0, :4].any())

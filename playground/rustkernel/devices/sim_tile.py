@@ -1,0 +1,32 @@
+"""A variant of a tile kernel in the simulator."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rustkernel.artifact import Artifact
+from rustkernel.errors import KernelFault
+from rustkernel.launch.launch import Launch
+from rustkernel.simulator.memory import Memory
+from rustkernel.simulator.tile.machine import Machine
+from rustkernel.simulator.tile.program import Program
+
+
+class Loaded:
+    def __init__(self, artifact: Artifact) -> None:
+        assert artifact.tile
+        self._program, self.memory = Program(artifact.tile.program), Memory()
+        self.statics = {
+            name: self.memory.map(name, "global", np.array(value).reshape(1, -1).view(np.uint8), value.nbytes)
+            for name, value in self._program.globals.items()
+        }
+
+    def run(self, launch: Launch, memory: Memory, parameters: Sequence[bytes]) -> tuple[str, KernelFault | None]:
+        machine = Machine(
+            self._program, memory, {name: region.base for name, region in self.statics.items()}, launch.grid
+        )
+        try:
+            machine.run(parameters)
+        except KernelFault as fault:
+            return machine.printed, fault
+        return machine.printed, None

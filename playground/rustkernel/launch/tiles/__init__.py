@@ -1,0 +1,1 @@
+"""Calls of cuTile-rs kernels: their generics, their variants, and the checks of cuTile's own launcher."""

@@ -1,0 +1,138 @@
+"""Views of memory, and the loads, stores and atomics through them and through tiles of pointers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rustkernel.errors import Unsupported
+from rustkernel.simulator import atomics
+from rustkernel.simulator.memory import Array, BadAccess, Memory
+from rustkernel.simulator.ptx.forms import builds, unsigned
+from rustkernel.simulator.tile.frames import View
+from rustkernel.simulator.tile.program import DYNAMIC, Op, Type
+
+TABLE: dict[str, Callable[..., list[Any]]] = {}
+"""Each takes the memory, the number of blocks, the operation and its operands. A BadAccess counts blocks."""
+
+_PADDING = {"NegZero": -0.0, "Nan": np.nan, "PosInf": np.inf, "NegInf": -np.inf}
+_UPDATES = ("and", "or", "xor", "add", "add", "max", "min", "max", "min", "exch")
+
+
+@builds(TABLE, "MakeTensorView")
+def _make_tensor(memory: Memory, count: int, op: Op, base: Array, *dynamic: Array) -> list[Any]:
+    given = iter(dynamic)
+
+    def table(sides: tuple[int, ...]) -> Array:
+        columns = [next(given).astype(np.int64) if side == DYNAMIC else np.array([side]) for side in sides]
+        return np.stack(np.broadcast_arrays(*columns), 1) if columns else np.zeros((1, 0), np.int64)
+
+    return [View(base, table(op.made[0].shape), table(op.made[0].steps))]
+
+
+@builds(TABLE, "MakePartitionView", "MakeStridedView")
+def _partition(memory: Memory, count: int, op: Op, view: View) -> list[Any]:
+    """How it is cut up is all in its type."""
+    return [view]
+
+
+@builds(TABLE, "GetTensorShape", "GetIndexSpaceShape")
+def _shape(memory: Memory, count: int, op: Op, view: View) -> list[Any]:
+    kind = op.given[0]
+    sides = view.shape if op.name == "GetTensorShape" else -(-view.shape[:, kind.axes] // kind.steps)
+    return [side.astype(made.dtype) for side, made in zip(sides.T, op.made, strict=True)]
+
+
+@builds(TABLE, "LoadViewTko")
+def _load_view(memory: Memory, count: int, op: Op, view: View, *index: Array) -> list[Any]:
+    padding = np.array([_PADDING.get(op.given[0].padding or "", 0)]).astype(op.made[0].dtype)
+    return [_load(memory, *_tile(op.given[0], view, index), padding)]
+
+
+@builds(TABLE, "LoadPtrTko")
+def _load_pointers(
+    memory: Memory, count: int, op: Op, pointers: Array, mask: Array = None, padding: Array = None
+) -> list[Any]:
+    return [_load(memory, pointers, mask, np.zeros(1, op.made[0].dtype) if padding is None else padding)]
+
+
+@builds(TABLE, "StoreViewTko")
+def _store_view(memory: Memory, count: int, op: Op, tile: Array, view: View, *index: Array) -> list[Any]:
+    pointers, mask = _tile(op.given[1], view, index)
+    return _store(memory, count, op, pointers, tile, mask)
+
+
+@builds(TABLE, "StorePtrTko")
+def _store(memory: Memory, count: int, op: Op, pointers: Array, tile: Array, mask: Array = None) -> list[Any]:
+    shape = (max(len(pointers), len(tile), 1 if mask is None else len(mask)), *tile.shape[1:])
+    flat = np.broadcast_to(tile, shape).reshape(-1)
+    for data, places, which in list(_parts(memory, np.broadcast_to(pointers, shape), mask, tile.dtype, True)):
+        data[places] = flat[which]
+    return []
+
+
+@builds(TABLE, "AtomicRedViewTko")
+def _reduce_view(memory: Memory, count: int, op: Op, view: View, *rest: Array) -> list[Any]:
+    pointers, mask = _tile(op.given[0], view, rest[:-1])
+    return _atomic(memory, count, op, pointers, rest[-1], *([] if mask is None else [mask]))[:0]
+
+
+@builds(TABLE, "AtomicRMW", "AtomicCAS")
+def _atomic(memory: Memory, count: int, op: Op, pointers: Array, *rest: Array) -> list[Any]:
+    mode, dtype = op.attributes.get("mode"), rest[0].dtype
+    how = "cas" if op.name == "AtomicCAS" else _UPDATES[mode or 0]
+    tiles, masks = (rest[:2], rest[2:]) if how == "cas" else (rest[:1], rest[1:])
+    # Unlike a load, each block's atomic counts even where all the blocks agree.
+    shape = (count, *pointers.shape[1:])
+    flats = [
+        np.broadcast_to(unsigned(tile) if how == "cas" or mode in (7, 8) else tile, shape).reshape(-1) for tile in tiles
+    ]
+    old = np.zeros_like(flats[0])
+    for data, places, which in list(
+        _parts(memory, np.broadcast_to(pointers, shape), next(iter(masks), None), old.dtype, True)
+    ):
+        old[which] = atomics.apply(how, data, places, *(flat[which] for flat in flats))
+    return [old.view(dtype).reshape(shape)]
+
+
+def _tile(kind: Type, view: View, index: tuple[Array, ...]) -> tuple[Array, Array | None]:
+    """The addresses of a partition's tile, and which of them are inside the tensor: None for all."""
+    if kind.kind != "partition":
+        raise Unsupported("the simulator has no gather or scatter views")
+    column = (-1, *[1] * len(kind.shape))
+    pointers, mask = view.base.view(np.int64).reshape(column), None
+    for axis, step, at, inside in zip(kind.axes, kind.steps, index, np.indices(kind.shape, sparse=True), strict=True):
+        position = at.astype(np.int64).reshape(column) * step + inside
+        fits = (position >= 0) & (position < view.shape[:, axis].reshape(column))
+        mask = mask if fits.all() else fits if mask is None else mask & fits
+        pointers = pointers + position * (view.strides[:, axis].reshape(column) * kind.scalar.itemsize)
+    return pointers.view(np.uint64), mask
+
+
+def _load(memory: Memory, pointers: Array, mask: Array | None, padding: Array) -> Array:
+    shape = np.broadcast_shapes(pointers.shape, padding.shape, () if mask is None else mask.shape)
+    result = np.empty(shape, padding.dtype)
+    if mask is not None:
+        result[...] = padding
+    for data, places, which in _parts(memory, np.broadcast_to(pointers, shape), mask, padding.dtype, False):
+        result.reshape(-1)[which] = data.take(places)
+    return result
+
+
+def _parts(
+    memory: Memory, pointers: Array, mask: Array | None, dtype: Any, write: bool
+) -> Iterator[tuple[Array, Array, Any]]:
+    """Each region that is reached, the elements in it, and which of the flattened pointers lead there."""
+    which: Any = slice(None) if mask is None else np.flatnonzero(np.broadcast_to(mask, pointers.shape))
+    addresses, shift = pointers.reshape(-1)[which], dtype.itemsize.bit_length() - 1
+    if not addresses.size:
+        return
+    if found := memory.locate(addresses, 0, dtype.itemsize, None, write):
+        yield found[0].view(dtype)[0], found[1] >> shift, which
+        return
+    positions = np.arange(pointers.size)[which]
+    try:
+        for region, offsets, some in memory.sort(addresses, dtype.itemsize, None, write):
+            yield region.view(dtype)[0], offsets >> shift, positions[some]
+    except BadAccess as error:
+        raise BadAccess(str(error), int(positions[error.position]) // pointers[0].size) from None

@@ -1,0 +1,77 @@
+"""The values of some of a batch's tile blocks."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rustkernel.simulator.memory import Array
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor in memory. Like any value, each field has a row for each tile block, or one for all."""
+
+    base: Array
+    shape: Array
+    strides: Array
+
+
+class Frame(dict[int, Any]):
+    """It narrows its parent's values to its own blocks as they are asked for."""
+
+    def __init__(self, blocks: Array, parent: "Frame | None" = None, rows: Array | None = None) -> None:
+        self.blocks, self._parent, self._rows = blocks, parent, rows
+
+    def __missing__(self, value: int) -> Any:
+        assert self._parent is not None
+        self[value] = found = self._parent[value] if self._rows is None else pick(self._parent[value], self._rows)
+        return found
+
+    def select(self, rows: Array) -> "Frame":
+        return Frame(self.blocks[rows], self, rows)
+
+    def keep(self, blocks: Array) -> "Frame":
+        """A frame inside this one, for those of its blocks."""
+        return (
+            Frame(blocks, self)
+            if len(blocks) == len(self.blocks)
+            else self.select(np.searchsorted(self.blocks, blocks))
+        )
+
+
+@dataclass(frozen=True)
+class Exit:
+    """Some blocks have left a region by `Yield`, `Continue`, `Break` or `Return`, with these values."""
+
+    how: str
+    blocks: Array
+    values: list[Any]
+
+
+def pick(value: Any, rows: Array) -> Any:
+    if isinstance(value, View):
+        return View(*(pick(part, rows) for part in dataclasses.astuple(value)))
+    return value if len(value) == 1 else value[rows]
+
+
+def merge(exits: Sequence[Exit]) -> Exit:
+    if len(exits) == 1:
+        return exits[0]
+    blocks = np.concatenate([one.blocks for one in exits])
+    order = np.argsort(blocks)
+
+    def join(values: Sequence[Any]) -> Any:
+        if isinstance(values[0], View):
+            return View(*map(join, zip(*map(dataclasses.astuple, values), strict=True)))
+        parts = (
+            np.broadcast_to(value, (len(one.blocks), *value.shape[1:]))
+            for value, one in zip(values, exits, strict=True)
+        )
+        return np.concatenate(list(parts))[order]
+
+    return Exit(
+        exits[0].how, blocks[order], [join(values) for values in zip(*(one.values for one in exits), strict=True)]
+    )

@@ -1,0 +1,219 @@
+"""Runs a grid of tile blocks, a batch at a time. Blocks that branch apart go on in frames of their own."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rustkernel.errors import KernelFault, KernelPanic, MemoryFault, Triple, Unsupported
+from rustkernel.simulator.memory import Array, BadAccess, Memory
+from rustkernel.simulator.tile import accesses, arithmetic, frames
+from rustkernel.simulator.tile.frames import Exit, Frame
+from rustkernel.simulator.tile.program import Op, Program, Region
+
+# Enough elements to hide Python's cost for each operation, and few enough to stay in cache.
+BATCH_ELEMENTS = 1 << 17
+MOST_PRINTS = 1000
+
+_EXITS = ("Yield", "Continue", "Break", "Return")
+_ORDERING = ("MakeToken", "JoinTokens", "MemoryFenceAliasTko", "GdcWaitTko", "GdcLaunchDependentsTko")
+_CONVERSION = re.compile(r"%%|%([-+ #0]*\d*(?:\.\d+)?)[lh]*([diuxXfeEgG])|%")
+
+
+class Machine:
+    def __init__(self, program: Program, memory: Memory, statics: dict[str, int], grid: Triple) -> None:
+        self._program, self._memory, self._statics, self._grid = program, memory, statics, grid
+        self._prints: list[str] = []
+        self._print_count = 0
+        self._special: dict[str, Callable[..., list[Any]]] = {
+            "Assert": self._assert,
+            "Assume": self._assume,
+            "GetGlobal": lambda frame, op: [np.array([self._statics[op.attributes["name"]]], np.uint64)],
+            "GetNumTileBlocks": lambda frame, op: list(np.array(grid, np.int32)[:, None]),
+            "GetTileBlockId": lambda frame, op: list(np.array(np.unravel_index(frame.blocks, grid, "F"), np.int32)),
+            "Print": self._print,
+            "Reduce": self._reduce,
+            "Scan": self._scan,
+            **dict.fromkeys(_ORDERING, lambda frame, op: []),
+        }
+        self._control: dict[str, Callable[..., list[Exit]]] = {"If": self._if, "For": self._for, "Loop": self._loop}
+
+    @property
+    def printed(self) -> str:
+        unseen = self._print_count - len(self._prints)
+        return "".join(self._prints) + (f"… and {unseen:,} more prints, which are not shown.\n" if unseen else "")
+
+    def run(self, parameters: Sequence[bytes]) -> None:
+        program, blocks = self._program, math.prod(self._grid)
+        (body,) = program.entry.regions
+        given = [
+            np.frombuffer(data, program.types[value].dtype)
+            for value, data in zip(body.arguments, parameters, strict=True)
+        ]
+        # A block that spins must see the whole of another's work, so such blocks go one by one.
+        loops = (op for op in program.entry.walk() if op.name == "Loop")
+        spins = any(inner.attributes.get("memory_ordering_semantics") for loop in loops for inner in loop.walk())
+        step = 1 if spins else max(BATCH_ELEMENTS // program.largest, 1)
+        with np.errstate(all="ignore"):
+            for first in range(0, blocks, step):
+                self._region(Frame(np.arange(first, min(first + step, blocks))), body, given)
+
+    def _region(self, frame: Frame, region: Region, arguments: Sequence[Any]) -> list[Exit]:
+        """Runs a region in a frame of its own, and gives the ways in which the blocks left it."""
+        frame.update(zip(region.arguments, arguments, strict=True))
+        exits: list[Exit] = []
+        for op in region.body:
+            operands = [frame[value] for value in op.operands]
+            if op.name in _EXITS:
+                return [*exits, Exit(op.name, frame.blocks, operands)]
+            if op.name in self._control:
+                ways = self._control[op.name](frame, op, *operands)
+                exits += [way for way in ways if way.how != "Yield"]
+                if not (onward := [way for way in ways if way.how == "Yield"]):
+                    return exits
+                merged = frames.merge(onward)
+                frame, results = (
+                    frame if len(merged.blocks) == len(frame.blocks) else frame.keep(merged.blocks),
+                    merged.values,
+                )
+            else:
+                results = self._execute(frame, op, operands)
+            frame.update(zip(op.results, results, strict=True))
+        return [*exits, Exit("Yield", frame.blocks, [])]
+
+    def _execute(self, frame: Frame, op: Op, operands: Sequence[Any]) -> list[Any]:
+        try:
+            if compute := arithmetic.TABLE.get(op.name):
+                return [compute(op, *operands)]
+            if access := accesses.TABLE.get(op.name):
+                return access(self._memory, len(frame.blocks), op, *operands)
+            if op.name not in self._special:
+                raise Unsupported(f"the simulator has no `{op.name}` operation")
+            return self._special[op.name](frame, op, *operands)
+        except BadAccess as error:
+            raise self._fault(MemoryFault, str(error), frame, op, error.position) from None
+        except Unsupported as error:
+            where = f" (line {op.place.line})" if op.place else ""
+            raise Unsupported(f"{str(error).split(' (line')[0]}{where}. Run this kernel on a GPU.") from None
+
+    def _if(self, frame: Frame, op: Op, condition: Array) -> list[Exit]:
+        exits = []
+        for taken, region in zip((condition, ~condition), [*op.regions, Region([], [])], strict=False):
+            if taken.any():
+                exits += self._region(frame.keep(frame.blocks[np.broadcast_to(taken, frame.blocks.shape)]), region, [])
+        return exits
+
+    def _for(self, frame: Frame, op: Op, start: Array, stop: Array, step: Array, *carried: Any) -> list[Exit]:
+        done, state = [], Exit("Continue", frame.blocks, [start, *carried])
+        while True:
+            inside = frame.keep(state.blocks)
+            index, limit = state.values[0], inside[op.operands[1]]
+            if op.attributes.get("unsigned_cmp", False) is not False:
+                index, limit = (value.view(f"u{value.itemsize}") for value in (index, limit))
+            going = np.broadcast_to(index < limit, state.blocks.shape)
+            values = state.values
+            if not going.all():
+                done.append(Exit("Yield", state.blocks[~going], [frames.pick(value, ~going) for value in values[1:]]))
+                if not going.any():
+                    return done
+                inside, values = frame.keep(state.blocks[going]), [frames.pick(value, going) for value in values]
+            following = values[0] + inside[op.operands[2]]
+            ways = self._region(inside, op.regions[0], values)
+            done += [way for way in ways if way.how == "Return"]
+            if not (again := [way for way in ways if way.how != "Return"]):
+                return done
+            state = frames.merge(again)
+            state = Exit(
+                "Continue", state.blocks, [frames.pick(following, np.isin(inside.blocks, state.blocks)), *state.values]
+            )
+
+    def _loop(self, frame: Frame, op: Op, *carried: Any) -> list[Exit]:
+        done, again = [], [Exit("Continue", frame.blocks, list(carried))]
+        while again:
+            state = frames.merge(again)
+            ways = self._region(frame.keep(state.blocks), op.regions[0], state.values)
+            again = [way for way in ways if way.how in ("Continue", "Yield")]
+            done += [Exit("Yield", way.blocks, way.values) for way in ways if way.how == "Break"]
+            done += [way for way in ways if way.how == "Return"]
+        return done
+
+    def _reduce(self, frame: Frame, op: Op, *tiles: Array) -> list[Any]:
+        parts = [np.moveaxis(tile, op.attributes["dim"] + 1, -1) for tile in tiles]
+        # Every side of a tile is a power of two.
+        while parts[0].shape[-1] > 1:
+            parts = self._combine(frame, op, [part[..., ::2] for part in parts], [part[..., 1::2] for part in parts])
+        return [part[..., 0] for part in parts]
+
+    def _scan(self, frame: Frame, op: Op, *tiles: Array) -> list[Any]:
+        axis, way = op.attributes["dim"] + 1, slice(None, None, -1 if op.attributes["reverse"] else 1)
+        parts, reach = [np.moveaxis(tile, axis, -1)[..., way] for tile in tiles], 1
+        while reach < parts[0].shape[-1]:
+            ends = self._combine(
+                frame, op, [part[..., :-reach] for part in parts], [part[..., reach:] for part in parts]
+            )
+            heads = (
+                np.broadcast_to(part[..., :reach], (*end.shape[:-1], reach))
+                for part, end in zip(parts, ends, strict=True)
+            )
+            parts, reach = [np.concatenate(pair, -1) for pair in zip(heads, ends, strict=True)], 2 * reach
+        return [np.moveaxis(part[..., way], -1, axis) for part in parts]
+
+    def _combine(self, frame: Frame, op: Op, earlier: Sequence[Array], later: Sequence[Array]) -> list[Array]:
+        """Runs a reduction's region on all pairs at once, as if each pair were a block."""
+        shape = (len(frame.blocks), *earlier[0].shape[1:])
+        rows = np.repeat(np.arange(shape[0]), math.prod(shape[1:]))
+        flat = [np.broadcast_to(tile, shape).reshape(-1) for pair in zip(earlier, later, strict=True) for tile in pair]
+        result = frames.merge(self._region(Frame(np.arange(len(rows)), frame, rows), op.regions[0], flat))
+        return [np.broadcast_to(value, len(rows)).reshape(shape) for value in result.values]
+
+    def _assert(self, frame: Frame, op: Op, holds: Array) -> list[Any]:
+        self._require(holds, KernelPanic, op.attributes["message"], frame, op)
+        return []
+
+    def _assume(self, frame: Frame, op: Op, value: Any) -> list[Any]:
+        claim, wrong = op.attributes["predicate"], "the compiler was told to assume that this is {}, and it is not"
+        if not isinstance(value, np.ndarray):
+            return [value]
+        if divisor := claim.get("divisor"):
+            every = np.arange(0, value.shape[claim["along"] + 1], claim["every"]) if claim["every"] else None
+            heads = value if every is None else value.take(every, claim["along"] + 1)
+            self._require(
+                heads.astype(np.int64) % divisor == 0, KernelFault, wrong.format(f"a multiple of {divisor}"), frame, op
+            )
+        for end, within in (("least", np.greater_equal), ("most", np.less_equal)):
+            if claim.get(end) is not None:
+                self._require(within(value, claim[end]), KernelFault, wrong.format(f"at {end} {claim[end]}"), frame, op)
+        for axis, size in enumerate(claim.get("groups", ()), 1):
+            firsts = value.take(np.arange(value.shape[axis]) // size * size, axis)
+            self._require(value == firsts, KernelFault, wrong.format(f"equal in groups of {size}"), frame, op)
+        return [value]
+
+    def _print(self, frame: Frame, op: Op, *tiles: Array) -> list[Any]:
+        self._print_count += len(frame.blocks)
+        for row in range(min(len(frame.blocks), MOST_PRINTS - len(self._prints))):
+            self._prints.append(_format(op.attributes["str"], [tile[min(row, len(tile) - 1)] for tile in tiles]))
+        return []
+
+    def _require(self, holds: Array, kind: type[KernelFault], message: str, frame: Frame, op: Op) -> None:
+        if not holds.all():
+            raise self._fault(kind, message, frame, op, int(np.argmin(holds.reshape(len(holds), -1).all(1))))
+
+    def _fault(self, kind: type[KernelFault], message: str, frame: Frame, op: Op, row: int) -> KernelFault:
+        x, y, z = map(int, np.unravel_index(frame.blocks[row] % math.prod(self._grid), self._grid, "F"))
+        return kind(message, op.place, (x, y, z))
+
+
+def _format(form: str, tiles: Sequence[Array]) -> str:
+    pending = iter(tiles)
+
+    def show(tile: Array, flags: str, letter: str) -> str:
+        if tile.ndim:
+            return f"[{', '.join(show(part, flags, letter) for part in tile)}]"
+        is_integer = tile.dtype.kind in "biu"
+        return f"%{flags}{letter or ('d' if is_integer else 'f')}" % (int(tile) if is_integer else float(tile))
+
+    return _CONVERSION.sub(
+        lambda found: "%" if found[0] == "%%" else show(next(pending), found[1] or "", found[2]), form
+    )

@@ -1,0 +1,116 @@
+"""cuTile-rs's toolchain: our front-end program and the crates that cells are checked against, and NVIDIA's tileiras."""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from rustkernel.errors import ToolchainError
+from rustkernel.toolchain import cargo, crates, home, nvidia, process
+from rustkernel.toolchain.cargo import Libraries
+from rustkernel.toolchain.rust import Rust
+
+VERSION = "0.5.0"
+SOURCE = crates.TEMPLATES / "tile"
+PROGRAM = "rustkernel-tile"
+
+_EXTERNS = ("cutile", "cuda_async", "cuda_core", "half")
+# What the `tile` extra brings: the assembler, then the headers that cuTile-rs's bindings are made from.
+_FILES = {
+    nvidia.TILEIRAS: "nvidia-cuda-tileiras",
+    "include/cuda.h": "nvidia-cuda-runtime",
+    "include/crt/host_defines.h": "nvidia-cuda-crt",
+    "include/curand.h": "nvidia-curand",
+}
+# tileiras prefers a system's CUDA to the wheel beside it, and then fails without saying why.
+_STEERING = re.compile(r"CUDA_(HOME|PATH|ROOT|TOOLKIT|RUST|TILE)|CUTILE_|BINDGEN_|LIBCLANG_")
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    program: Path
+    libraries: Libraries
+
+
+@functools.cache
+def digest() -> str:
+    files = sorted([*SOURCE.glob("Cargo.*"), *SOURCE.glob("src/*.rs")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def missing() -> list[str]:
+    """The packages of the `tile` extra that are not installed."""
+    modules = {"clang": "libclang", "ml_dtypes": "ml-dtypes"}
+    absent = [package for module, package in modules.items() if not importlib.util.find_spec(module)]
+    return [package for file, package in _FILES.items() if not nvidia.find(file)] + absent
+
+
+def require_wheels() -> str:
+    """The version of tileiras, which must be that of the wheels that it calls on."""
+    if absent := missing():
+        raise ToolchainError(
+            f"cuTile cells need rustkernel's `tile` extra, which is not installed (no {', '.join(absent)}). "
+            "Install rustkernel again with [tile] after its path or URL."
+        )
+    versions = {
+        name: nvidia.wheel_version(name) or "0.0"
+        for name in ("nvidia-cuda-tileiras", "nvidia-cuda-nvcc", "nvidia-nvvm")
+    }
+    releases = {tuple(map(int, version.split(".")[:2])) for version in versions.values()}
+    if len(releases) > 1 or min(releases) < (13, 3):
+        found = ", ".join(f"{name} {version}" for name, version in versions.items())
+        fix = " ".join(f"'{name}==13.5.*'" for name in versions)
+        raise ToolchainError(f"tileiras needs these at one release, 13.3 or later: {found}. Run `pip install {fix}`.")
+    return versions["nvidia-cuda-tileiras"]
+
+
+def environment(base: dict[str, str] | None = None) -> dict[str, str]:
+    return {name: value for name, value in (base or os.environ).items() if not _STEERING.match(name)}
+
+
+def find(rust: Rust) -> Path | None:
+    return home.find(_name(rust))
+
+
+def provide(rust: Rust) -> FrontEnd:
+    folder = home.provide(_name(rust), "cuTile-rs's front end", functools.partial(_build, rust))
+    externs = {name: file for name in _EXTERNS for file in folder.glob(f"lib{name}-*.rmeta")}
+    return FrontEnd(folder / PROGRAM, Libraries(folder, externs))
+
+
+def build_settings(rust: Rust) -> cargo.Build:
+    require_wheels()
+    toolkit, clang = nvidia.require(nvidia.PTXAS).parents[1], importlib.util.find_spec("clang")
+    # libclang's wheel has none of C's own headers, so it borrows those of the compiler that Rust links with.
+    compiler = next(rust.sysroot.glob("bin/*-conda-linux-gnu-cc"), "cc")
+    include, root = (
+        process.run([compiler, ask]).stdout.strip() for ask in ("-print-file-name=include", "-print-sysroot")
+    )
+    env = environment(rust.environment()) | {
+        "CUDA_TOOLKIT_PATH": str(toolkit),
+        "LIBCLANG_PATH": str(Path(clang.origin or "").with_name("native")) if clang else "",
+        "BINDGEN_EXTRA_CLANG_ARGS": shlex.join(["-isystem", include, *(["--sysroot", root] if root else [])]),
+        "CUDA_RUST_DEBUG": "none",
+    }
+    return cargo.Build(rust, rust.host, (), env)
+
+
+def _name(rust: Rust) -> str:
+    return "tile-" + hashlib.sha256(f"{rust.version} {digest()}".encode()).hexdigest()[:16]
+
+
+def _build(rust: Rust, folder: Path) -> None:
+    build = build_settings(rust)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        project = cargo.copy(SOURCE, Path(scratch))
+        # Cells are only checked against the crates, so their metadata is enough.
+        for _, _, file in cargo.run(
+            build, project, "Building cuTile-rs (once)", "--locked", keeping=(".rmeta", ""), steps=145
+        ):
+            shutil.copy(file, folder)
