@@ -12,8 +12,8 @@ from rustkernel.devices import cuda
 LENGTH, SIDE = 1 << 28, 8192
 
 add = rk.compile(read("templates/tiles/add.rs")).add.bind(B=1024)
-gemm = rk.compile(read("templates/tiles/gemm.rs")).persistent_gemm.bind(BM=128, BN=256, BK=64, MAP=(8, 1))
-gemm = gemm.on(hints={"num_worker_warps_per_cta": 8})
+gemm = rk.compile(read("templates/tiles/gemm.rs")).persistent_gemm.bind(BM=256, BN=256, BK=64, MAP=(8, 1))
+gemm = gemm.on(hints={"num_worker_warps_per_cta": 8, "num_cta_in_cga": 2})
 
 
 def compile_only() -> None:
@@ -42,7 +42,8 @@ def measure() -> None:
     compare("tile add 2^28, and a device copy of as many bytes", *pair, 41, speed=True, target="at least 0.95×")
 
     c, a, b = normal((3, SIDE, SIDE), "f2")
-    persistent = gemm[cupy.cuda.Device().attributes["MultiProcessorCount"]].on(stream=stream)
+    # Each tile block is a cluster of two.
+    persistent = gemm[cupy.cuda.Device().attributes["MultiProcessorCount"] // 2].on(stream=stream)
     persistent(c, a, b)
     expected = (a @ b).astype("f4")
     assert cupy.linalg.norm(c - expected) < 1e-3 * cupy.linalg.norm(expected)

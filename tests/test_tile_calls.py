@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rustkernel as rk
-from support import ROOT, build, floats, line_of, output_of, poison
+from support import ROOT, build, floats, line_of, output_of, poison, source
 
 
 @pytest.fixture
@@ -85,7 +85,8 @@ try:
     module.pick(np.ones(8, "f4"), np.ones(16, "f4"), 3)
 except rk.KernelPanic as panic:
     print(panic.line, panic.block, panic)"""
-    assert output_of(code).startswith(f"{line_of('tile_features', 'from + program_id')} (1, 0, 0)")
+    line = line_of("tile_features", "from + program_id")
+    assert f"{line} (1, 0, 0) partition access out of bounds" in output_of(code)
 
 
 @pytest.mark.gpu
@@ -160,10 +161,18 @@ def test_preconditions_and_mapped_partitions_are_checked():
         module.persistent_gemm(poison(32, 32), a, a, BK=16, MAP=(0, 0))
 
 
-def test_an_input_that_is_too_short_is_warned_of(add):
-    with pytest.warns(UserWarning, match=r"`y` has shape \(6,\) and `z` \(8,\), so cuTile pads it with zeros"):
-        add(z := poison(8), X, X[:6])
-    assert np.array_equal(z, X + np.pad(X[:6], (0, 2)))
+@pytest.mark.parametrize("length", [16, 21, 60])
+def test_an_input_that_is_too_short_is_warned_of(add, device, length):
+    x = floats(64)
+    with pytest.warns(UserWarning, match=rf"`y` has shape \({length},\) and `z` \(64,\), so cuTile pads it with zeros"):
+        add(z := poison(64), x, x[:length], B=16)
+    assert np.array_equal(z, x + np.pad(x[:length], (0, 64 - length)))
+
+
+def test_a_short_input_of_static_shape_is_refused():
+    add = rk.compile(source("tiles/add").replace("y: &Tensor<T, { [-1] }>", "y: &Tensor<T, { [8] }>")).add
+    with pytest.raises(rk.ArgumentError, match=re.escape("its shape (8,) is short of `z`'s (16,)")):
+        add(poison(16), floats(16), X, B=4)
 
 
 def test_variants_are_pickled_and_need_no_toolchain(add, tmp_path):

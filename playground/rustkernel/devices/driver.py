@@ -16,19 +16,19 @@ from cupy.cuda import runtime
 from rustkernel import arch, ptx
 from rustkernel.artifact import Artifact
 from rustkernel.devices import cuda
-from rustkernel.errors import ArgumentError, Error, KernelFault, KernelPanic, MemoryFault, ToolchainError
+from rustkernel.errors import ArgumentError, Error, KernelFault, MemoryFault, ToolchainError
 from rustkernel.launch.launch import Entry, Launch
 from rustkernel.toolchain import nvidia
 
 CUDADriverError, CUDARuntimeError = cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError
+AFTERMATH = "That ends this process's CUDA context and its GPU arrays: restart Python."
 ERRORS = CUDADriverError, CUDARuntimeError
 
 # Calling the RawKernel itself would convert each argument again, which takes as long as all our checks.
 _launch = cupy.cuda.driver.launchKernel
 _OUT_OF_MEMORY, _NO_CONTEXT, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 2, 201, 218, 222, 701
 _BAD_ADDRESS = (700, 714, 716, 717)
-_ASSERT = 710
-_FATAL = (*_BAD_ADDRESS, _ASSERT, 702, 715, 718, 719)
+_FATAL = (*_BAD_ADDRESS, 702, 710, 715, 718, 719)
 _FREE_SHARED_BYTES = 48 << 10
 # The driver gives a kernel that recurses only 1 KB of stack unless asked.
 _STACK_BYTES = 16 << 10
@@ -169,7 +169,6 @@ def failure(error: Any, doing: str) -> Error:
         return ArgumentError(f"The GPU ran out of memory while {doing}. Free some, or use smaller arrays.")
     if error.status not in _FATAL:
         return ToolchainError(f"CUDA failed while {doing}: {error}. See `rustkernel doctor`.")
-    return (MemoryFault if error.status in _BAD_ADDRESS else KernelPanic if error.status == _ASSERT else KernelFault)(
-        f"The GPU reported {error} while {doing}. That ends this process's CUDA context and its GPU arrays: "
-        'restart the kernel. To find the line, run on the simulator with `.on("sim")`.'
-    )
+    advice = 'To find the line, run on the simulator with `.on("sim")`.'
+    kind = MemoryFault if error.status in _BAD_ADDRESS else KernelFault
+    return kind(f"The GPU reported {error} while {doing}. {AFTERMATH} {advice}")

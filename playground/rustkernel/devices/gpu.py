@@ -1,7 +1,6 @@
 """The GPU as a device."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ import cupy
 from cupy.cuda import runtime
 
 from rustkernel.devices import Outcome, capture, cuda, driver, stopwatch
-from rustkernel.errors import ArgumentError, KernelFault, KernelPanic, Place
+from rustkernel.errors import ArgumentError, KernelFault
 from rustkernel.launch import arrays, panics, reports
 from rustkernel.launch.launch import Launch
 
@@ -132,14 +131,9 @@ def _listening(module: driver.Module) -> Iterator[list[str]]:
         with capture.output(lines) if module.prints else contextlib.nullcontext():
             yield lines
     except driver.ERRORS as error:
-        said = re.search(r"cell:(\d+).*?(?:\[(\d+),(\d+),(\d+)\]|$)", "".join(lines), re.M)
-        fault = driver.failure(error, f"running {module.artifact.signatures[0].name}")
-        if not said or not isinstance(fault, KernelPanic):
-            raise
-        x, y, z = (int(part or 0) for part in said.groups()[1:])
-        raise KernelPanic(
-            f"{lines[-1].strip()}\n{fault}", Place(0, int(said[1]), 0), (x, y, z) if said[2] else None
-        ) from None
+        failure = driver.failure(error, f"running {module.artifact.signatures[0].name}")
+        panic = isinstance(failure, KernelFault) and panics.from_driver(module.artifact, lines, driver.AFTERMATH)
+        raise panic or failure from None
 
 
 def _collect(module: driver.Module) -> tuple[str, KernelFault | None]:

@@ -1,11 +1,12 @@
 """Turns a panic record, as ptx_panics.py lays it out, into a KernelPanic."""
 
+import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from rustkernel.artifact import Artifact
 from rustkernel.compilers import diagnostics, ptx_panics
-from rustkernel.errors import KernelFault, KernelPanic
+from rustkernel.errors import KernelFault, KernelPanic, Place
 from rustkernel.launch import formatting
 from rustkernel.launch.formatting import Spec
 
@@ -13,6 +14,7 @@ Peek = Callable[[int, int], bytes | None]
 """Reads so many bytes at a device address, or gives None if the host cannot reach them."""
 
 _Item = tuple[str, int, int]
+_ASSERTION = re.compile(r"cell:(?P<line>\d+)\D.*?\[(?P<x>\d+), ?(?P<y>\d+), ?(?P<z>\d+)\].*?\]: (?P<message>.*)")
 _LONGEST_TEXT = 2000
 
 
@@ -29,6 +31,20 @@ def read(artifact: Artifact, record: bytes, peek: Peek) -> KernelFault:
     message += _Message(iter(items), peek).until_break(Spec())[0] + "…" * (count > len(items))
     thread, block = (where[0], where[1], where[2]), (where[3], where[4], where[5])
     return KernelPanic(message, found.place, block, thread)
+
+
+def from_driver(artifact: Artifact, lines: Sequence[str], aftermath: str) -> KernelPanic | None:
+    """A tile kernel's failed check, from what the driver printed of it. Its lines run on from cell to cell."""
+    said = next(filter(None, map(_ASSERTION.search, lines)), None)
+    if not said:
+        return None
+    cells, cell, line = artifact.request.cells, 0, int(said["line"])
+    while cell + 1 < len(cells) and line > (length := cells[cell].text.count("\n") + 1):
+        cell, line = cell + 1, line - length
+    place, block = Place(cell, line, 0), (int(said["x"]), int(said["y"]), int(said["z"]))
+    panic = KernelPanic(said["message"], place, block)
+    panic.args = (f"{panic.message}\n{diagnostics.excerpt(cells, place)}\nin tile block {block}. {aftermath}",)
+    return panic
 
 
 def explain(fault: KernelFault, artifact: Artifact) -> KernelFault:

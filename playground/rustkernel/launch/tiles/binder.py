@@ -65,7 +65,7 @@ class TileBinder:
         if 0 not in grid:
             shapes = tuple((at, one.buffer.shape) for at, one in given.items())
             self._enforce(self._entries[job], shapes, tuple(tiles.items()), grid)
-            self._warn_of_padding(given)
+            self._check_lengths(given)
         return Launch(self._entries[job], grid, (1, 1, 1), 0, call.values, buffers, gpu, {})
 
     def _take(self, args: Sequence[Any], generics: Generics, stream: Any) -> dict[int, Given]:
@@ -140,12 +140,17 @@ class TileBinder:
         code = entry.unit.artifact.tile
         checks.enforce(self._signature, code.checks if code else "[]", dict(shapes), dict(tiles), grid)
 
-    def _warn_of_padding(self, given: Mapping[int, Given]) -> None:
+    def _check_lengths(self, given: Mapping[int, Given]) -> None:
         shapes = {one.buffer.parameter.name: one.buffer.shape for one in given.values()}
         for parameter in self._signature.parameters:
             if parameter.tensor and (like := parameter.tensor.like) in shapes and parameter.name in shapes:
                 own, other = shapes[parameter.name], shapes[like]
-                if any(side < wanted for side, wanted in zip(own, other, strict=False)):
+                axes = [axis for axis, (side, wanted) in enumerate(zip(own, other, strict=False)) if side < wanted]
+                # The compiler does not pad an axis whose length it knows.
+                if any(parameter.tensor.shape[axis : axis + 1] != ("-1",) for axis in axes):
+                    refusal = Refusal(f"its shape {own} is short of `{like}`'s {other}", "Pass arrays of one shape.")
+                    raise binder.refused(self._signature, parameter, refusal)
+                if axes:
                     short = f"`{parameter.name}` has shape {own} and `{like}` {other}, so cuTile pads it with zeros"
                     warnings.warn(f"{self._signature.name}: {short}. Pass arrays of one shape.", stacklevel=5)
 

@@ -99,7 +99,9 @@ def _divide(op: Op, a: Array, b: Array) -> Array:
     a, b = _signed(op, a), _signed(op, b)
     below, is_inexact = a // b, a % b != 0
     mode = op.attributes.get("rounding", 1)
-    return _result(op, below + (is_inexact & (mode == 3 or (mode != 2 and (a < 0) != (b < 0)))).astype(below.dtype))
+    quotient = below + (is_inexact & (mode == 3 or (mode != 2 and (a < 0) != (b < 0)))).astype(below.dtype)
+    # Tile IR leaves a division by zero undefined. The hardware gives all ones.
+    return _result(op, np.where(b == 0, ~below.dtype.type(0), quotient))
 
 
 @builds(TABLE, "MulhiI")
