@@ -8,13 +8,16 @@ from rustkernel.simulator.memory import Array
 
 Update = Callable[[Array, Array], Array]
 
-_UPDATES: dict[str, Update] = {
+REDUCTIONS: dict[str, np.ufunc] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
+}
+_UPDATES: dict[str, Update] = {
+    **REDUCTIONS,
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }

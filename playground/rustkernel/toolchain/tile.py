@@ -111,6 +111,6 @@ def _build(rust: Rust, folder: Path) -> None:
         project = cargo.copy(SOURCE, Path(scratch))
         # Cells are only checked against the crates, so their metadata is enough.
         for _, _, file in cargo.run(
-            build, project, "Building cuTile-rs (once)", "--locked", keeping=(".rmeta", ""), steps=145
+            build, project, "Building cuTile-rs (once)", "--locked", keeping=(".rmeta", ""), steps=193
         ):
             shutil.copy(file, folder)

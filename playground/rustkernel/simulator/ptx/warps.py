@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rustkernel.simulator.atomics import REDUCTIONS
 from rustkernel.simulator.memory import Array
 from rustkernel.simulator.ptx import operands
 from rustkernel.simulator.ptx.flow import Code
@@ -13,14 +14,6 @@ from rustkernel.simulator.ptx.lanes import Group
 from rustkernel.simulator.ptx.operands import Action, Reader, Writer
 
 _LANES = np.arange(32, dtype=np.uint32)
-_REDUCTIONS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 @dataclass(frozen=True)
@@ -144,7 +137,7 @@ def _match(form: Form, code: Code) -> Meeting:
 
 @builds(TABLE, "redux")
 def _reduce(form: Form, code: Code) -> Meeting:
-    how, members = form.need(*_REDUCTIONS), _members(form, code)
+    how, members = form.need(*REDUCTIONS), _members(form, code)
     form.require(not form.is_float)
     target, source, _ = form.instruction.operands
     write, read = operands.writer(code, target, form.type), operands.reader(code, source, form.type)
@@ -155,7 +148,7 @@ def _reduce(form: Form, code: Code) -> Meeting:
         counts = _present(group, members)[:, None] >> _LANES & 1 == 1
         # A lane's own value is neutral for the operations that have no use for zero.
         neutral = 0 if how in ("add", "xor") else group.flat(value)[:, None]
-        write(group, group.shaped(_REDUCTIONS[how].reduce(np.where(counts, peers, neutral), 1, value.dtype)))
+        write(group, group.shaped(REDUCTIONS[how].reduce(np.where(counts, peers, neutral), 1, value.dtype)))
 
     return Meeting(members, reduce)
 
