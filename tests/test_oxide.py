@@ -201,11 +201,11 @@ def test_what_it_cannot_compile_is_an_error_now(body, message):
 
 @pytest.mark.oxide
 @pytest.mark.slow
-@pytest.mark.parametrize(("tool", "message"), [("OPT", "did not optimise"), ("LLVM_LINK", "made no PTX|llvm-link")])
+@pytest.mark.parametrize(("tool", "message"), [("OPT", "did not optimise"), ("LLVM_LINK", "made no PTX.*llvm-link")])
 def test_its_silent_failures_are_caught(tmp_path, monkeypatch, tool, message):
     broken = write(tmp_path / "broken", "#!/bin/sh\nexit 1\n")
     os.chmod(broken, 0o755)
     monkeypatch.setenv(f"CUDA_OXIDE_{tool}", str(broken))
     monkeypatch.setenv("RUSTKERNEL_HOME", str(tmp_path / "home"))
-    with pytest.raises(rk.Error, match=message):
+    with pytest.raises(rk.ToolchainError, match=message):
         rk.compile(SAXPY.replace("a * x", "a.exp() * x"), "oxide")

@@ -84,3 +84,10 @@ def test_a_linked_toolchain_compiles(link, tmp_path, monkeypatch):
     monkeypatch.setenv("RUSTKERNEL_HOME", str(tmp_path / "home"))
     assert "rustc 1.96.0 (" in repr(rk.compile(SAXPY))
     assert not list((tmp_path / "home").glob("rust-*"))
+
+
+def test_a_home_that_the_linker_cannot_work_in_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUSTKERNEL_HOME", str(tmp_path / "100%"))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    with pytest.raises(rk.ToolchainError, match=r"'%' in it\. Change RUSTKERNEL_HOME"):
+        rust.provide()

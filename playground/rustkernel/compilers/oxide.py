@@ -36,6 +36,9 @@ def build(request: Request) -> Artifact:
         env = install.environment() | {f"CUDA_OXIDE_{name}": value for name, value in settings.items()}
         outputs = ["--emit=obj,mir", "-Zmir-include-spans=yes", f"--out-dir={scratch}"]
         result = process.run([*command, *outputs], env=env, cwd=folder)
+        # Unable to link libdevice, it falls back on a format that has no line numbers, and complains of those instead.
+        if re.search(r'"message":"\[rustc_codegen_cuda\][^"]*NVVM IR[^"]*debug metadata', result.stderr):
+            raise _unlinked(install)
         try:
             said = crate.hear(result.stderr)
         except CompileError as error:
@@ -57,11 +60,15 @@ def _check_silent_failures(install: oxide.Install, made: dict[str, str], stderr:
     """cuda-oxide reports success after each of these."""
     said = "".join(f"\n{line}" for line in stderr.split("\n") if line and not line.startswith("{"))[:1000]
     if "cell.ll" in made and "cell.ptx" not in made:
-        lacks = "It needs an `llvm-link` of the same LLVM version as its `llc`, to add libdevice."
-        raise ToolchainError(f"{install.version} made no PTX. {lacks} {install.llvm_advice}{said}")
+        raise _unlinked(install, said)
     if "cell.ptx" in made and not any(name.endswith(".opt.ll") for name in made):
         lacks = "It needs an `opt` of the same LLVM version as its `llc`."
         raise ToolchainError(f"{install.version} did not optimise this kernel. {lacks} {install.llvm_advice}{said}")
+
+
+def _unlinked(install: oxide.Install, said: str = "") -> ToolchainError:
+    lacks = "It needs an `llvm-link` of the same LLVM version as its `llc`, to add libdevice."
+    return ToolchainError(f"{install.version} made no PTX. {lacks} {install.llvm_advice}{said}")
 
 
 def _located(found: Diagnostic, crate: "Crate") -> Diagnostic:

@@ -126,4 +126,6 @@ def _advice(report: str) -> str:
         return "A GPU has no `std` and no heap. Use a crate that needs neither."
     if re.search("no matching package|failed to select", report):
         return "Check the crate's name, version and features on crates.io."
+    if "linking with" in report or re.search("linker .* not found", report):
+        return "The C linker failed. With a toolchain of your own, install one: `apt install build-essential`."
     return "It needs crates.io the first time: try again with a network."

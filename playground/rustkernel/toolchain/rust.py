@@ -141,6 +141,8 @@ def _pinned(prefix: Path) -> Rust:
 
 
 def _install(folder: Path) -> None:
+    if odd := re.search(r"[%|:\\\t\n]", str(folder)):
+        raise ToolchainError(f"Rust's linker cannot work under a path with {odd[0]!r} in it. Change RUSTKERNEL_HOME.")
     # -P keeps this folder, whose modules have everyday names, off the program's import path.
     command = [sys.executable, "-P", str(Path(__file__).with_name("conda.py")), str(folder)]
     command += [f"{package}=={VERSION}" for package in _PACKAGES]
@@ -162,3 +164,9 @@ def _install(folder: Path) -> None:
                 f"Rust {VERSION} is not installed, and conda-forge could not supply it ({said}). "
                 "Run `rustkernel setup` with a network, or point RUSTKERNEL_HOME at a folder that it has filled."
             )
+    # conda writes the folder into GCC's specs as it is, where a space would end it.
+    for specs in folder.glob("lib/gcc/*/*/specs"):
+        text = specs.read_text().replace(str(folder), str(folder).replace(" ", "\\ "))
+        # The file may be a hard link into conda's cache.
+        specs.unlink()
+        specs.write_text(text)
