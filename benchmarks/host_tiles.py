@@ -6,6 +6,7 @@ import itertools
 import os
 import statistics
 import tempfile
+import time
 import tracemalloc
 from typing import Any
 
@@ -17,7 +18,8 @@ from pairs import compare, read, seconds
 import rustkernel as rk
 from rustkernel.measure.bench import duration
 
-edits = itertools.count()
+# cuTile Python's cache is on disk, so no two runs may share a number.
+edits = itertools.count(time.time_ns())
 
 
 def add(z: Any, x: Any, y: Any) -> None:
@@ -61,13 +63,13 @@ def simulate() -> None:
     kernel, costs = rk.compile(read("templates/tiles/add.rs")).add.on("sim").bind(B=128), []
     for length in (1 << 20, 10 << 20):
         call = functools.partial(kernel, *np.ones((3, length), np.float32))
-        taken = statistics.median(seconds(call) for _ in range(7))
+        taken = statistics.median(seconds(call) for _ in range(21))
         tracemalloc.start()
         call()
         costs.append((taken, tracemalloc.get_traced_memory()[1]))
         tracemalloc.stop()
-    time, memory = np.divide(costs[1], costs[0])
-    print(f"ten times the data, simulated: {time:.1f}× the time, {memory:.1f}× the memory; target about 10× at most")
+    slower, larger = np.divide(costs[1], costs[0])
+    print(f"ten times the data, simulated: {slower:.1f}× the time, {larger:.1f}× the memory; target about 10× at most")
 
 
 if __name__ == "__main__":
