@@ -1,6 +1,7 @@
 """A request's cells as the crate that rustc is given."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from tree_sitter import Node
@@ -10,6 +11,7 @@ from rustkernel.compilers import diagnostics
 from rustkernel.errors import CompileError, Diagnostic, Place
 from rustkernel.syntax import edits, host, kernels, sharing, tiles, tree, types
 from rustkernel.syntax.scopes import Scope
+from rustkernel.toolchain.process import Result
 
 _GENERATED = re.compile(r"(?:cuda_oxide_[a-z_\d]*?[\da-f]{8}_)+")
 
@@ -38,16 +40,18 @@ class Crate:
             *(f"-Zcrate-attr={attribute}" for attribute in self._attributes),
         ]
 
-    def hear(self, stderr: str) -> list[Diagnostic]:
-        """What rustc said that concerns this cell. It raises if there was an error."""
+    def hear(self, result: Result, compiler: str, explain: Callable[[Diagnostic], Diagnostic]) -> list[Diagnostic]:
+        """What rustc said that concerns this cell. If it failed, this raises what `explain` makes of that."""
         cells = self.request.cells
-        said = diagnostics.from_rustc(_GENERATED.sub("", stderr), cells)
+        said = diagnostics.from_rustc(_GENERATED.sub("", result.stderr), cells)
         said = [found for found in said if found.level == "error" or (found.line and found.cell == cells[0].name)]
         if said and said[0].level == "error":
-            raise diagnostics.failure([self._about_instance(found) for found in said])
+            raise diagnostics.failure([explain(self._about_instance(found)) for found in said])
+        if result.returncode:
+            raise self._crashed(compiler, result.returncode, result.stderr)
         return said
 
-    def crashed(self, compiler: str, status: int, stderr: str) -> CompileError:
+    def _crashed(self, compiler: str, status: int, stderr: str) -> CompileError:
         """For a compiler that stopped with no diagnostic. cuda-oxide refuses some source so, in a drawn box."""
         panic = re.search(r"panicked at [^\n]*\n(.*?)(?:\nstack backtrace|\nnote:|\n\{|\Z)", stderr, re.S)
         reason = " ".join(re.sub("[\u2500-\u257f]", " ", panic[1] if panic else stderr).split())[:600]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rustkernel import arch
 from rustkernel.artifact import Artifact, Request, TileCode
 from rustkernel.compilers import diagnostics
-from rustkernel.errors import ArgumentError, CompileError, Diagnostic, Place
+from rustkernel.errors import ArgumentError, Diagnostic, Place
 from rustkernel.signature import Signature
 from rustkernel.toolchain import nvidia, process, rust, tile
 
@@ -45,12 +45,7 @@ def build(request: Request) -> Artifact:
         result = process.run(
             [*command, "--emit=metadata"], env=tile.environment(toolchain.environment()), cwd=Path(scratch)
         )
-    try:
-        said = crate.hear(result.stderr)
-    except CompileError as error:
-        raise diagnostics.failure([_located(found, crate) for found in error.diagnostics]) from None
-    if result.returncode:
-        raise crate.crashed(toolchain.version, result.returncode, result.stderr)
+    said = crate.hear(result, toolchain.version, lambda found: _located(found, crate))
     signatures = tuple(_signatures(crate))
     if not signatures and not request.is_shared:
         message = "this source has no kernel. Put `#[cutile::entry()]` above a function in a `#[cutile::module]`"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rustkernel.artifact import Artifact, Request
 from rustkernel.compilers import diagnostics
-from rustkernel.errors import CompileError, Diagnostic, Place, ToolchainError
+from rustkernel.errors import Diagnostic, Place, ToolchainError
 from rustkernel.toolchain import nvidia, oxide, process
 
 if TYPE_CHECKING:
@@ -39,12 +39,7 @@ def build(request: Request) -> Artifact:
         # Unable to link libdevice, it falls back on a format that has no line numbers, and complains of those instead.
         if re.search(r'"message":"\[rustc_codegen_cuda\][^"]*NVVM IR[^"]*debug metadata', result.stderr):
             raise _unlinked(install)
-        try:
-            said = crate.hear(result.stderr)
-        except CompileError as error:
-            raise diagnostics.failure([_located(found, crate) for found in error.diagnostics]) from None
-        if result.returncode:
-            raise crate.crashed(install.version, result.returncode, result.stderr)
+        said = crate.hear(result, install.version, lambda found: _located(found, crate))
         made = {file.name: file.read_text() for file in Path(scratch).glob("cell.*") if file.suffix != ".o"}
         ir, ptx = made.get("cell.ll", ""), made.get("cell.ptx", "")
         _check_silent_failures(install, made, result.stderr)

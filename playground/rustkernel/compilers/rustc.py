@@ -11,7 +11,6 @@ from pathlib import Path
 from rustkernel import arch
 from rustkernel.artifact import Artifact, Request
 from rustkernel.compilers import diagnostics
-from rustkernel.errors import CompileError
 from rustkernel.toolchain import crates, nvidia, process, rust
 from rustkernel.toolchain.cargo import Libraries
 from rustkernel.toolchain.rust import Rust
@@ -47,12 +46,7 @@ def build(request: Request) -> Artifact:
             return process.run([*command, output], env=toolchain.environment(), cwd=folder)
 
         result = front_end("--emit=llvm-ir=-")
-        try:
-            said = crate.hear(result.stderr)
-        except CompileError as error:
-            raise diagnostics.failure([gaps.explain(found) for found in error.diagnostics]) from None
-        if result.returncode:
-            raise crate.crashed(toolchain.version, result.returncode, result.stderr)
+        said = crate.hear(result, toolchain.version, gaps.explain)
         ir = result.stdout
         if llvm_ir.needs_linking(ir):
             ir = _link(toolchain, ir, _bitcode(toolchain, libraries, folder, request), request)
