@@ -4,7 +4,7 @@ BIN := .venv/bin
 DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: \([0-9]*\).*/\1/p' | head -n 1)
 COMMA := ,
 CUPY := $(if $(filter 12,$(DRIVER)),$(COMMA)cuda12,$(if $(filter-out 10 11,$(DRIVER)),$(COMMA)cuda13))
-NBVAL := RUSTKERNEL_DEVICE=sim RUSTKERNEL_COMPILER=rustc $(BIN)/pytest -q --nbval --nbval-current-env \
+NBVAL := TQDM_DISABLE=1 RUSTKERNEL_DEVICE=sim RUSTKERNEL_COMPILER=rustc $(BIN)/pytest -q --nbval --nbval-current-env \
 	--nbval-sanitize-with notebooks/sanitise.cfg notebooks
 
 .PHONY: lab setup test test-full lint bench gpu-pack
@@ -35,6 +35,7 @@ bench: setup
 	$(BIN)/pip install -q --group bench
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/host_tiles.py
+	$(BIN)/python benchmarks/safety.py
 	$(BIN)/python benchmarks/gpu.py
 	$(BIN)/python benchmarks/tiles.py
 

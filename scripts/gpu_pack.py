@@ -48,7 +48,7 @@ def fill_cache(arch: str) -> None:
 
 def download_wheels(python: str) -> None:
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    wanted = [name for name in needed if not name.startswith(LEFT_OUT)] + ["ml-dtypes", "pytest"]
+    wanted = [name for name in needed if not name.startswith(LEFT_OUT)] + ["hypothesis", "ml-dtypes", "pytest"]
     systems = [f"--platform=manylinux{glibc}_{platform.machine()}" for glibc in ("_2_28", "_2_27", "_2_17", "2014")]
     command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", f"--python-version={python}"]
     subprocess.run([*command, *systems, "-d", str(PACK / "wheels"), *wanted], check=True)

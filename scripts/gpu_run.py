@@ -1,4 +1,4 @@
-"""Runs the GPU tests and benchmarks of a pack that gpu_pack.py made. Any arguments go to pytest."""
+"""Runs the GPU tests and benchmarks of a pack that gpu_pack.py made. Given arguments, it runs Python on them."""
 
 import os
 import subprocess
@@ -26,8 +26,10 @@ def main() -> int:
     # With no GPU every test would skip, and that would look like success.
     if python("-c", "from rustkernel.devices import cuda; raise SystemExit(cuda.absence())"):
         return 1
-    tests = python("-m", "pytest", "-q", "-m", "gpu", *sys.argv[1:])
-    return tests | python("benchmarks/gpu.py") | python("benchmarks/tiles.py")
+    if sys.argv[1:]:
+        return python(*sys.argv[1:])
+    benchmarks = ([f"benchmarks/{name}.py"] for name in ("gpu", "tiles", "safety"))
+    return max(python(*arguments) for arguments in (["-m", "pytest", "-q", "-m", "gpu"], *benchmarks))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 
 import rustkernel as rk
 from rustkernel.module import Module
-from support import ARCH, ROOT, build, floats, output_of, poison
+from support import ARCH, build, floats, poison
 
 pytestmark = pytest.mark.gpu
 
@@ -129,16 +129,6 @@ def test_ptx_newer_than_the_driver_names_both_versions(scale):
     newer = ".version 9.9\n" + scale.ptx[scale.ptx.index(".target") :]
     with pytest.raises(rk.ToolchainError, match=r"PTX 9\.9, which is newer than the driver \(CUDA 1\d\.\d\)"):
         altered(ptx=newer)(floats(8), 2.0, poison(8))
-
-
-def test_a_lost_context_says_what_to_do():
-    code = f"""import numpy as np, rustkernel as rk
-x = np.ones(8, "f4")
-try:
-    rk.compile(open({str(ROOT / "tests/kernels/unsound.rs")!r}).read()).read_at(x, 2, x.copy())
-except rk.MemoryFault as fault:
-    print(fault)"""
-    assert "while running read_at. That ends this process's CUDA context" in output_of(code)
 
 
 def test_the_panel_times_the_gpu(scale):

@@ -26,7 +26,7 @@ def _simulator(monkeypatch):
         (1 << 30, 0, "out of bounds"),
         (1 << 55, 0, "in none of the kernel's arrays"),
         (-2, 0, "out of bounds"),
-        (2, 0, "misaligned read of `x`"),
+        (2, 0, "misaligned read of `x[0]`"),
     ],
 )
 def test_a_stray_read_is_a_fault(kernels, shift, thread, message):
@@ -37,13 +37,13 @@ def test_a_stray_read_is_a_fault(kernels, shift, thread, message):
 
 def test_an_input_cannot_be_written(kernels):
     x = floats(4)
-    with pytest.raises(rk.MemoryFault, match="write to `x`, which is read-only"):
+    with pytest.raises(rk.MemoryFault, match=r"write to `x\[0\]`, which is read-only"):
         kernels("unsound").write_input[1, 1](x, np.zeros(1, np.uint64))
     assert np.array_equal(x, floats(4))
 
 
 def test_shared_memory_is_bounded(kernels):
-    with pytest.raises(rk.MemoryFault, match="out of bounds: it has 128 bytes") as caught:
+    with pytest.raises(rk.MemoryFault, match=r"`SMALL\[32\]`, which is out of bounds: its length is 32") as caught:
         kernels("unsound").overrun_shared[2, 40](poison(80, dtype=np.uint32))
     assert (caught.value.line, caught.value.thread) == (line_of("unsound", "SMALL[t as"), (32, 0, 0))
 
@@ -60,7 +60,7 @@ def test_a_missing_instruction_is_named(instruction):
         wrap(f"{instruction};", ["b32"])[1, 1](np.zeros(1, np.uint32))
 
 
-def test_memory_does_not_grow_with_the_grid():
+def test_memory_grows_only_by_the_race_checks_record_of_the_output():
     def peak(n):
         a, out = floats(n), poison(n)
         tracemalloc.start()
@@ -69,7 +69,7 @@ def test_memory_does_not_grow_with_the_grid():
         tracemalloc.stop()
         return most
 
-    assert peak(1 << 17) * 1.5 > peak(1 << 22)
+    assert peak(1 << 21) - peak(1 << 17) < 2.1 * 4 * (1 << 21)
 
 
 def test_ctrl_c_stops_an_endless_kernel_and_the_next_one_runs():

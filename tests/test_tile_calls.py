@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rustkernel as rk
-from support import ROOT, build, floats, line_of, output_of, poison, source
+from support import build, floats, line_of, output_of, poison, source
 
 
 @pytest.fixture
@@ -78,15 +78,11 @@ def test_a_failed_check_names_its_line_and_block(module):
 
 
 @pytest.mark.gpu
-def test_a_failed_check_on_a_gpu_names_its_line_and_block():
-    code = f"""import numpy as np, rustkernel as rk
-try:
-    module = rk.compile(open({str(ROOT / "tests/kernels/tile_features.rs")!r}).read())
-    module.pick(np.ones(8, "f4"), np.ones(16, "f4"), 3)
-except rk.KernelPanic as panic:
-    print(panic.line, panic.block, panic)"""
-    line = line_of("tile_features", "from + program_id")
-    assert f"{line} (1, 0, 0) partition access out of bounds" in output_of(code)
+def test_a_failed_check_on_a_gpu_names_its_line_and_block(module):
+    with pytest.raises(rk.KernelPanic, match="partition access out of bounds") as caught:
+        module.pick(poison(8), floats(16), 3)
+    assert (caught.value.line, caught.value.block) == (line_of("tile_features", "from + program_id"), (1, 0, 0))
+    assert module.pick(poison(8), floats(16), 1).device == "isolated"
 
 
 @pytest.mark.gpu
@@ -191,7 +187,7 @@ except rk.ToolchainError:
     )
 
 
-def test_the_simulators_memory_does_not_grow_with_the_data(add):
+def test_the_simulators_memory_grows_only_by_the_race_checks_record_of_the_output(add):
     def peak(n):
         x, z, kernel = floats(n), poison(n), add.on("sim").bind(B=256)
         kernel(z, x, x)
@@ -201,4 +197,4 @@ def test_the_simulators_memory_does_not_grow_with_the_data(add):
         tracemalloc.stop()
         return most
 
-    assert peak(1 << 18) * 1.5 > peak(10 << 18)
+    assert peak(10 << 18) - peak(1 << 18) < 2.1 * 4 * (9 << 18)

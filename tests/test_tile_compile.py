@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import rustkernel as rk
-from rustkernel.compilers import cutile
-from rustkernel.toolchain import nvidia
+from rustkernel.toolchain import nvidia, process
 from support import ROOT, floats, poison, source
 
 ADD = source("tiles/add")
@@ -42,14 +41,14 @@ def test_the_front_ends_error_has_the_cells_line():
 
 @pytest.mark.parametrize(
     ("script", "error", "message"),
-    [("kill -SEGV $$", rk.CompileError, "crashed"), ("sleep 60", rk.ToolchainError, "was stopped")],
+    [("kill -SEGV $$", rk.CompileError, "crashed"), ("sleep 60", rk.CompileError, "was stopped")],
 )
 def test_tileiras_may_crash_or_hang(empty_cache, tmp_path, monkeypatch, script, error, message):
     (broken := tmp_path / "tileiras").write_text(f"#!/bin/sh\n{script}\n")
     broken.chmod(0o755)
     real = nvidia.require
     monkeypatch.setattr(nvidia, "require", lambda file: broken if file == nvidia.TILEIRAS else real(file))
-    monkeypatch.setattr(cutile, "MOST_SECONDS", 5)
+    monkeypatch.setattr(process, "MOST_SECONDS", 5)
     with pytest.raises(error, match=message):
         call(ADD)
 

@@ -7,13 +7,16 @@ from rustkernel.errors import (
     ArgumentError,
     BarrierDivergence,
     CompileError,
+    DataRace,
     Diagnostic,
     Error,
     KernelFault,
     KernelPanic,
+    KernelTimeout,
     MemoryFault,
     Mismatch,
     ToolchainError,
+    UninitializedRead,
     Unsupported,
 )
 
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from rustkernel.devices import synchronize
     from rustkernel.kernel import Kernel
     from rustkernel.measure.bench import Timing
+    from rustkernel.measure.trace import Trace
     from rustkernel.module import Module, compile, load
     from rustkernel.run import Run
 
@@ -30,17 +34,21 @@ __all__ = [
     "ArgumentError",
     "BarrierDivergence",
     "CompileError",
+    "DataRace",
     "Diagnostic",
     "Error",
     "Kernel",
     "KernelFault",
     "KernelPanic",
+    "KernelTimeout",
     "MemoryFault",
     "Mismatch",
     "Module",
     "Run",
     "Timing",
     "ToolchainError",
+    "Trace",
+    "UninitializedRead",
     "Unsupported",
     "compile",
     "load",
@@ -53,6 +61,7 @@ _LAZY = {
     "Module": "module",
     "Run": "run",
     "Timing": "measure.bench",
+    "Trace": "measure.trace",
     "compile": "module",
     "load": "module",
     "synchronize": "devices",

@@ -1,5 +1,6 @@
 """A compiled module as plain data: what a compiler makes, and all that a device needs."""
 
+import functools
 from dataclasses import dataclass
 
 from rustkernel.errors import Diagnostic, Place
@@ -41,6 +42,16 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Static:
+    """A PTX variable as the source knows it."""
+
+    symbol: str
+    name: str
+    element: int = 0
+    """The bytes in an element, where the source tells."""
+
+
+@dataclass(frozen=True)
 class TileCode:
     """One variant of a tile kernel."""
 
@@ -57,6 +68,11 @@ class TileCode:
     written: tuple[int, ...]
     """The positions of the entry's pointers that it writes through, whatever their Rust types say."""
 
+    @functools.cached_property
+    def asserts(self) -> bool:
+        """Whether any check is left in the kernel."""
+        return '"name": "Assert"' in self.program
+
 
 @dataclass(frozen=True)
 class Artifact:
@@ -70,6 +86,7 @@ class Artifact:
     libdevice: str = ""
     """The digest of the libdevice that was linked in, if any was."""
     tile: TileCode | None = None
+    statics: tuple[Static, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.version} for {self.request.arch}"

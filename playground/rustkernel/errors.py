@@ -1,5 +1,7 @@
 """Everything that rustkernel raises."""
 
+import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +18,18 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Touch:
+    """One of the two accesses of a race."""
+
+    array: str
+    index: int
+    verb: str
+    place: Place | None
+    block: Triple
+    thread: Triple | None
+
+
+@dataclass(frozen=True)
 class Diagnostic:
     """One error, warning or note from a compiler. `line` and `column` are None if it has no place in the source."""
 
@@ -26,6 +40,17 @@ class Diagnostic:
     cell: str
     rendered: str
     """The whole report, with the source excerpt and terminal colours."""
+
+
+def warn(message: str) -> None:
+    """A Python warning, from the line of the user's that led to it."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("rustkernel"):
+        frame = frame.f_back
+    # With no registry, a warning is shown each time, and not only for the first launch.
+    warnings.warn_explicit(
+        message, UserWarning, frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__")
+    )
 
 
 class Error(Exception):
@@ -67,10 +92,15 @@ class KernelFault(Error):
     """A kernel failed while it ran. `line`, `block` and `thread` are None where the device cannot tell."""
 
     def __init__(
-        self, message: str, place: Place | None = None, block: Triple | None = None, thread: Triple | None = None
+        self,
+        message: str,
+        place: Place | None = None,
+        block: Triple | None = None,
+        thread: Triple | None = None,
+        hint: str = "",
     ) -> None:
         super().__init__(message)
-        self.message, self.block, self.thread = message, block, thread
+        self.message, self.block, self.thread, self.hint = message, block, thread, hint
         self.line = place.line if place else None
         self.column = place.column if place else None
         self._place = place
@@ -84,5 +114,29 @@ class MemoryFault(KernelFault):
     """A thread used a pointer that was out of bounds, misaligned or read-only."""
 
 
+class UninitializedRead(KernelFault):
+    """A thread read shared memory that nothing had written."""
+
+
+class DataRace(KernelFault):
+    """Two threads used one element in no fixed order, and one wrote it. `lines` are those of the two, in order."""
+
+    def __init__(self, message: str, *touches: Touch, hint: str = "") -> None:
+        last = touches[-1] if touches else None
+        super().__init__(message, *((last.place, last.block, last.thread) if last else ()))
+        self.lines = tuple(sorted(touch.place.line for touch in touches if touch.place))
+        self.hint, self._touches = hint, touches
+
+
 class BarrierDivergence(KernelFault):
     """Threads wait for others that will never come."""
+
+
+class KernelTimeout(KernelFault):
+    """A launch was stopped when its `timeout` had passed."""
+
+    @staticmethod
+    def words(seconds: float) -> tuple[str, str]:
+        """The message and the hint."""
+        hint = "If it is only slow, raise `timeout`. If not, look for a loop or a wait that never ends."
+        return f"the kernel was still running after {seconds:g} s, and was stopped", hint

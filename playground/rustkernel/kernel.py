@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from rustkernel import devices
@@ -10,8 +11,9 @@ from rustkernel.errors import ArgumentError, CompileError
 from rustkernel.launch import geometry
 from rustkernel.launch.launch import Launch, Options
 from rustkernel.launch.tiles.binder import HINTS
-from rustkernel.measure import bench, check
+from rustkernel.measure import bench, check, trace
 from rustkernel.measure.bench import Timing
+from rustkernel.measure.trace import Trace
 from rustkernel.run import Run, execute
 from rustkernel.signature import Signature
 
@@ -49,7 +51,7 @@ class Kernel:
     def __call__(self, /, *args: Any, **keywords: Any) -> Run:
         launch, queue = self._prepare(args, keywords), self._queue
         if queue is None:
-            return execute(launch, devices.choose(self._options.device))
+            return execute(launch, devices.for_launch(launch))
         queue.enqueue(launch, self._options.stream)
         return Run(launch, queue)
 
@@ -69,11 +71,14 @@ class Kernel:
         *,
         stream: Any = None,
         shared_bytes: int | None = None,
+        timeout: float | None = None,
         hints: Mapping[str, int] | None = None,
+        checks: str | None = None,
     ) -> "Kernel":
-        """Chooses the device ("gpu" or "sim"), the stream, the dynamic shared memory, or a tile kernel's hints.
+        """Chooses the device ("gpu", "isolated" or "sim"), and how to launch there. What is left out stays as it was.
 
-        Given a stream, a call does not wait, and its faults surface at `rk.synchronize()`.
+        Given a stream, a call does not wait, and its faults surface at `rk.synchronize()`. `timeout` is in seconds.
+        With `checks="warn"`, the simulator only warns of races, unwritten shared memory and diverging barriers.
         """
         devices.check_name(device)
         name, old = self.signature.name, self._options
@@ -81,16 +86,26 @@ class Kernel:
             raise ArgumentError(
                 f"{name}: `shared_bytes` is a count of bytes, but it got {shared_bytes!r}. Pass an int."
             )
-        if (device or old.device) == "sim" and stream is not None:
-            raise ArgumentError(f"{name}: the simulator has no streams. Leave `stream` out, or use the GPU.")
+        if (device or old.device) in ("sim", "isolated") and stream is not None:
+            raise ArgumentError(
+                f'{name}: the device "{device or old.device}" has no streams. Leave `stream` out, or use "gpu".'
+            )
+        if timeout is not None and (isinstance(timeout, bool) or not isinstance(timeout, Real) or not timeout > 0):
+            raise ArgumentError(f"{name}: `timeout` is a number of seconds above 0, but it got {timeout!r}. Try 10.")
+        if checks not in (None, "raise", "warn"):
+            raise ArgumentError(f'{name}: `checks` cannot be {checks!r}. Use "raise" or "warn".')
         if shared_bytes is not None and self.signature.module:
             raise ArgumentError(f"{name}: cuTile sizes a kernel's shared memory itself. Leave `shared_bytes` out.")
         options = old._replace(
             hints=old.hints if hints is None else self._hints(hints),
             device=device or old.device,
-            stream=None if device == "sim" else old.stream if stream is None else cuda.stream(stream),
+            stream=None if device in ("sim", "isolated") else old.stream if stream is None else cuda.stream(stream),
+            timeout=old.timeout if timeout is None else float(timeout) if timeout < 1e6 else None,
+            checks=checks or old.checks,
             shared_bytes=old.shared_bytes if shared_bytes is None else int(shared_bytes),
         )
+        if options.timeout and options.stream is not None:
+            raise ArgumentError(f"{name}: a launch on a stream does not wait, so it can have no `timeout`. Drop one.")
         return Kernel(self._family, options, self._bound)
 
     def bind(self, /, **keywords: Any) -> "Kernel":
@@ -108,7 +123,8 @@ class Kernel:
 
     def check(self, *args: Any, expect: Any, rtol: float | None = None, atol: float | None = None) -> Run:
         """Runs on copies, and raises `Mismatch` unless the outputs are `expect`: an array, or a dict of them."""
-        launch, device, expected = self._prepare(args, {}), self._device(), check.freeze(expect)
+        launch, expected = self._prepare(args, {}), check.freeze(expect)
+        device = devices.for_launch(launch)
         with device.undoing(launch):
             run = execute(launch.copy(), device)
         run._judge(expected, rtol, atol)
@@ -116,7 +132,12 @@ class Kernel:
 
     def bench(self, *args: Any) -> Timing:
         """Times the kernel on copies, each launch from the same data."""
-        return bench.bench(self._prepare(args, {}), self._device())
+        launch = self._prepare(args, {})
+        return bench.bench(launch, devices.for_launch(launch))
+
+    def trace(self, *args: Any) -> Trace:
+        """Runs on copies in the simulator, and tells which thread touched which element, and at what cost."""
+        return trace.trace(self._prepare(args, {}))
 
     def __repr__(self) -> str:
         return f"<kernel {self.signature}>"
@@ -140,9 +161,6 @@ class Kernel:
                 allowed = ", ".join(map(str, HINTS[key]))
                 raise ArgumentError(f"{name}: the hint {key} cannot be {value!r}. Use one of {allowed}.")
         return tuple(sorted({**dict(self._options.hints), **{key: int(value) for key, value in hints.items()}}.items()))
-
-    def _device(self) -> devices.Device:
-        return self._queue or devices.choose(self._options.device)
 
     def _prepare(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Launch:
         family = self._family

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rustkernel.errors import Place, Unsupported
 
-_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _STATEMENT = re.compile(
     r"""\s*(?:
         (?P<line>\.(?:version|target|address_size|file|loc)\b[^\n]*)
@@ -26,6 +26,7 @@ _INSTRUCTION = re.compile(r"(?:@(!?)\s*([\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.DOT
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,])+")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_$%][\w$]*")
 _TYPE = re.compile(r"pred|(?:[bsuf]|bf)(\d+)(x2)?")
+_MOST_REGISTERS = 1 << 20
 _SPACES = ("reg", "param", "global", "const", "shared", "local")
 
 
@@ -136,6 +137,13 @@ def members(operand: str) -> list[str]:
 @functools.lru_cache(maxsize=16)
 def parse(text: str) -> Program:
     """Reads a whole PTX module. The result is shared between callers, who must not change it."""
+    try:
+        return _parse(text)
+    except ValueError:
+        raise _unreadable("a number in it is too long") from None
+
+
+def _parse(text: str) -> Program:
     text = _COMMENT.sub(lambda found: found[0] if found[0][0] == '"' else " ", text).rstrip()
     program, position = Program(), 0
     body: _Body | None = None
@@ -254,6 +262,8 @@ def _variables(statement: str) -> list[Variable]:
     found = []
     for name, count, shape in _DECLARATOR.findall(match[2]):
         length = math.prod(int(side or len(initial)) for side in re.findall(r"\[(\d*)\]", shape))
+        if int(count or 0) > _MOST_REGISTERS:
+            raise _unreadable(statement)
         each = [f"{name}{number}" for number in range(int(count))] if count else [name]
         found += [Variable(one, space, kind, size * length, align, initial, "extern" in flags) for one in each]
     return found

@@ -1,18 +1,22 @@
 """What a call of a kernel gives back."""
 
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from rustkernel import errors
 from rustkernel.devices import Device, Outcome
 from rustkernel.errors import Mismatch
 from rustkernel.launch.launch import Launch
 from rustkernel.measure import bench, check
 from rustkernel.measure.bench import Timing
 from rustkernel.measure.check import Verdict
+
+MOST_PRINTED = 200_000
 
 _is_timed = ContextVar("is_timed", default=False)
 
@@ -40,7 +44,7 @@ class Run:
 
     @property
     def device(self) -> str:
-        """Where it ran: "gpu" or "sim"."""
+        """Where it ran: "gpu", "isolated" or "sim"."""
         return self._device.NAME
 
     @property
@@ -103,8 +107,13 @@ def execute(launch: Launch, device: Device) -> Run:
     """Runs a launch to its end, shows what it printed, and raises what went wrong."""
     before = launch.copy() if _is_timed.get() and device.NAME != "sim" else None
     outcome = device.run(launch)
+    if (excess := len(outcome.printed) - MOST_PRINTED) > 0:
+        printed = f"{outcome.printed[:MOST_PRINTED]}\n… and {excess:,} more characters, which are not shown.\n"
+        outcome = dataclasses.replace(outcome, printed=printed)
     if outcome.printed:
         sys.stdout.write(outcome.printed)
+    for found in outcome.warnings:
+        errors.warn(f"{launch.entry.signature.name}: {type(found).__name__}: {found}")
     if outcome.fault:
         raise outcome.fault
     run = Run(launch, device, outcome)

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import types
 import typing
 import uuid
@@ -16,7 +17,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rustkernel.artifact import Artifact
+from rustkernel.artifact import Artifact, Request
 from rustkernel.errors import ArgumentError
 
 FORMAT = 1
@@ -44,7 +45,7 @@ def decode(data: bytes, name: str) -> tuple[Artifact, ...]:
         artifacts: tuple[Artifact, ...] = _reader(tuple[Artifact, ...])(json.loads(body))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise damaged from None
-    if not artifacts:
+    if not artifacts or not all(_is_plausible(artifact.request) for artifact in artifacts):
         raise damaged
     return artifacts
 
@@ -57,6 +58,12 @@ def write_atomically(path: Path, data: bytes) -> None:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _is_plausible(request: Request) -> bool:
+    """A missing variant is built from the request, whose cells become files and whose compiler is imported."""
+    names = [request.compiler, request.arch, *(cell.name for cell in request.cells)]
+    return bool(request.cells) and all(re.fullmatch(r"[\w-]+", name) for name in names)
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Protocol, cast
 
 from rustkernel import settings
 from rustkernel.artifact import Artifact, Request
-from rustkernel.compilers import cache
+from rustkernel.compilers import cache, diagnostics
 from rustkernel.errors import ArgumentError, ToolchainError
 from rustkernel.toolchain import oxide as oxide_install
 
@@ -49,7 +49,10 @@ def obtain(request: Request, force: bool = False) -> tuple[Artifact, bool]:
     key = cache.key(request, compiler.identity(request))
     if not force and (artifact := cache.get(key)):
         return artifact, True
-    artifact = compiler.build(request)
+    try:
+        artifact = compiler.build(request)
+    except RecursionError:
+        raise diagnostics.refuse("this source is nested too deeply to read. Flatten it", request.cells) from None
     cache.put(key, artifact)
     # cuda-oxide has no pinned version. This copy answers, from a packed cache, on a machine that has none at all.
     if request.compiler == "oxide":

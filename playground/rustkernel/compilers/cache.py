@@ -97,7 +97,7 @@ def _files(pattern: re.Pattern[str]) -> list[tuple[str, os.stat_result]]:
 def _own_code() -> str:
     """A digest of the parts of rustkernel that shape an artifact, since they are inputs too."""
     package = Path(__file__).parents[1]
-    files = [package / name for name in ("artifact.py", "graphs.py", "ptx.py", "signature.py")]
+    files = [package / name for name in ("artifact.py", "graphs.py", "ptx.py", "ptx_loops.py", "signature.py")]
     for part in ("compilers", "syntax"):
         files += sorted(file for file in (package / part).rglob("*") if file.suffix in (".py", ".ll", ".ptx"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

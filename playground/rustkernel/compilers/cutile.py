@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from rustkernel.compilers.cells import Crate
 
 NAME = f"cuTile-rs {tile.VERSION}"
-MOST_SECONDS = 120
 
 
 def identity(request: Request) -> str:
@@ -95,7 +94,7 @@ def _variant(crate: "Crate", front_end: tile.FrontEnd, assembler: str, folder: P
     title = f"{name}::<{', '.join(job['generics'])}>" if job["generics"] else name
     starts = [0, *itertools.accumulate(text.count("\n") + 1 for text in crate.texts)]
 
-    result = process.run([front_end.program], json.dumps(job), env=tile.environment(), cwd=folder, seconds=MOST_SECONDS)
+    result = process.run([front_end.program], json.dumps(job), env=tile.environment(), cwd=folder)
     if result.returncode:
         said = " ".join(result.stderr.split())[-400:]
         raise diagnostics.refuse(
@@ -109,9 +108,7 @@ def _variant(crate: "Crate", front_end: tile.FrontEnd, assembler: str, folder: P
         )
 
     command = [str(nvidia.require(nvidia.TILEIRAS)), f"--gpu-name={job['arch']}", "--opt-level=3", "--lineinfo"]
-    result = process.run(
-        [*command, "-o", "kernel.cubin", "kernel.bc"], env=tile.environment(), cwd=folder, seconds=MOST_SECONDS
-    )
+    result = process.run([*command, "-o", "kernel.cubin", "kernel.bc"], env=tile.environment(), cwd=folder)
     if result.returncode:
         at = re.search(r'"cell":(\d+):(\d+)', result.stderr)
         said = (

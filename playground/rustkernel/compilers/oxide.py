@@ -22,7 +22,7 @@ def identity(request: Request) -> str | None:
 
 
 def build(request: Request) -> Artifact:
-    from rustkernel.compilers import oxide_traps, simt
+    from rustkernel.compilers import oxide_places, oxide_traps, simt
     from rustkernel.compilers.cells import Crate
 
     install, crate = oxide.require(), Crate(request)
@@ -44,11 +44,12 @@ def build(request: Request) -> Artifact:
         ir, ptx = made.get("cell.ll", ""), made.get("cell.ptx", "")
         _check_silent_failures(install, made, result.stderr)
         ptx = oxide_traps.explain(ptx, ir, made.get("cell.mir", ""), request.cells)
+        ptx = oxide_places.restore(ptx, request.cells)
 
         def expand() -> str:
             return process.run([*command, "-Zunpretty=expanded"], env=env, cwd=folder).stdout
 
-        return simt.finish(crate, install.version, ptx, [*said, *_misprints(crate)], "@__nv_" in ir, expand)
+        return simt.finish(crate, install.version, ptx, [*said, *_misprints(crate)], ir, expand)
 
 
 def _check_silent_failures(install: oxide.Install, made: dict[str, str], stderr: str) -> None:

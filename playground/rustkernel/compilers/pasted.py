@@ -4,11 +4,13 @@ import re
 
 from rustkernel.errors import ArgumentError
 
+MOST_CHARACTERS = 1_000_000
+
 _FENCE = re.compile(r"[^\S\n]*(?:`{3,}|~{3,})[\w ,.{}-]*[^\S\n]*")
 _ODD_SPACE = re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 # Text in which an odd character may be meant, and comments, in which a quote opens nothing.
-_VERBATIM = r"""//[^\n]*|/\*.*?\*/|\b[bc]?r(\#*)".*?"\1|"(?:[^"\\]|\\.)*"|'(?:[^'\\\n]|\\.)'"""
+_VERBATIM = r"""//[^\n]*|/\*.*?(?:\*/|\Z)|\b[bc]?r(\#*)".*?(?:"\1|\Z)|"(?:[^"\\]|\\.)*"?|'(?:[^'\\\n]|\\.)'"""
 _PIECE = re.compile(f"{_VERBATIM}|(?P<space>{_ODD_SPACE.pattern})|(?P<invisible>{_INVISIBLE.pattern})", re.DOTALL)
 
 
@@ -16,6 +18,11 @@ def clean(source: str) -> str:
     if not isinstance(source, str):
         raise ArgumentError(
             f"The source must be a str of Rust, not {type(source).__name__}. For a file, pass `Path(…).read_text()`."
+        )
+    if len(source) > MOST_CHARACTERS:
+        raise ArgumentError(
+            f"The source has {len(source):,} characters, and rustkernel takes up to {MOST_CHARACTERS:,}. "
+            "Pass large tables as arrays."
         )
     if broken := re.search("[\ud800-\udfff]", source):
         line = source.count("\n", 0, broken.start()) + 1

@@ -50,15 +50,14 @@ def build(request: Request) -> Artifact:
         ir = result.stdout
         if llvm_ir.needs_linking(ir):
             ir = _link(toolchain, ir, _bitcode(toolchain, libraries, folder, request), request)
-        ir = llvm_ir.lower(ir, request)
-        maths = "@__nv_" in ir
-        if maths:
+        ir = own = llvm_ir.lower(ir, request)
+        if "@__nv_" in ir:
             ir = _link(toolchain, ir, [nvidia.require(nvidia.LIBDEVICE)], request)
         ir = _output(process.finish(optimiser, llvm_ir.internalise(ir)), request)
         llvm_ir.check_optimised(ir, request.cells)
         ptx = _output(process.finish(generator, llvm_stores.sink(ir)), request)
         said += gaps.warnings(crate)
-        return simt.finish(crate, toolchain.version, ptx, said, maths, lambda: front_end("-Zunpretty=expanded").stdout)
+        return simt.finish(crate, toolchain.version, ptx, said, own, lambda: front_end("-Zunpretty=expanded").stdout)
 
 
 def _llvm_commands(toolchain: Rust, target: str) -> tuple[list[str], list[str]]:

@@ -8,7 +8,16 @@ from tree_sitter import Node
 
 from rustkernel import ptx as ptx_reader
 from rustkernel.artifact import Artifact
-from rustkernel.compilers import diagnostics, llvm_panics, ptx_lines, ptx_panics, ptx_printing, ptx_writes
+from rustkernel.compilers import (
+    diagnostics,
+    llvm_panics,
+    ptx_escapes,
+    ptx_lines,
+    ptx_panics,
+    ptx_printing,
+    ptx_writes,
+    statics,
+)
 from rustkernel.compilers.cells import Crate
 from rustkernel.errors import CompileError, Diagnostic, Place, Unsupported
 from rustkernel.signature import Parameter, Signature
@@ -24,9 +33,9 @@ _DOUBTFUL = re.compile(r"ptx_asm|redux_sync|elect|bf16")
 
 
 def finish(
-    crate: Crate, version: str, ptx: str, said: Sequence[Diagnostic], maths: bool, expand: Callable[[], str]
+    crate: Crate, version: str, ptx: str, said: Sequence[Diagnostic], ir: str, expand: Callable[[], str]
 ) -> Artifact:
-    """Makes an artifact of a compiler's PTX. `maths` says whether libdevice went into it.
+    """Makes an artifact of a compiler's PTX. `ir` is its LLVM IR, from before libdevice went in.
 
     `expand` gives the source with its macros expanded. It is called only if a macro has made a kernel.
     """
@@ -35,7 +44,7 @@ def finish(
     if ptx and any(map(_DOUBTFUL.search, crate.texts)):
         ptx = _assembled(crate, ptx)
     try:
-        program = ptx_reader.parse(ptx)
+        program = ptx_reader.parse(ptx := ptx_escapes.add(ptx))
     except Unsupported as error:
         raise diagnostics.refuse(str(error), request.cells) from None
     if missing := sorted(map(llvm_panics.demangle, program.external - _SYSTEM_CALLS)):
@@ -45,8 +54,10 @@ def finish(
     if not signatures and not request.is_shared:
         message = "this source has no kernel. Put `#[kernel]` above a function, after `use cuda_device::kernel;`"
         raise diagnostics.refuse(message, request.cells)
-    libdevice = (nvidia.libdevice_digest() or "") if maths else ""
-    return Artifact(request, version, ptx, signatures, sites, (*said, *crate.notes), libdevice)
+    libdevice = (nvidia.libdevice_digest() or "") if "@__nv_" in ir else ""
+    paths = {symbol: path for path, symbol in re.findall(r"^; shared source: (.*)\n@(\w+)", ir, re.M)}
+    variables = tuple(statics.describe(crate.root, program, paths))
+    return Artifact(request, version, ptx, signatures, sites, (*said, *crate.notes), libdevice, statics=variables)
 
 
 def _signatures(crate: Crate, program: ptx_reader.Program, expand: Callable[[], str]) -> Iterator[Signature]:

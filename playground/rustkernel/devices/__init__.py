@@ -12,7 +12,7 @@ from rustkernel.devices import cuda
 from rustkernel.errors import ArgumentError, KernelFault
 from rustkernel.launch.launch import Launch
 
-NAMES = ("sim", "gpu")
+NAMES = ("sim", "gpu", "isolated")
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Outcome:
     printed: str
     fault: KernelFault | None
     seconds: float
+    warnings: tuple[KernelFault, ...] = ()
 
 
 class Device(Protocol):
@@ -47,6 +48,13 @@ def choose(name: str | None) -> Device:
     elif name != "sim":
         cuda.require()
     return _module(name)
+
+
+def for_launch(launch: Launch) -> Device:
+    """Where a launch that waits will run. Only a worker can be stopped, or outlive a tile kernel's failed check."""
+    options, code = launch.options, launch.entry.unit.artifact.tile
+    device = choose(options.device if options.stream is None else "gpu")
+    return _module("isolated") if device.NAME == "gpu" and (options.timeout or (code and code.asserts)) else device
 
 
 def check_name(name: object) -> None:

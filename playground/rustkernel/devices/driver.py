@@ -7,6 +7,7 @@ import json
 import re
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +16,44 @@ from cupy.cuda import runtime
 
 from rustkernel import arch, ptx
 from rustkernel.artifact import Artifact
-from rustkernel.devices import cuda
-from rustkernel.errors import ArgumentError, Error, KernelFault, MemoryFault, ToolchainError
+from rustkernel.devices import context, cuda
+from rustkernel.errors import ArgumentError, Error, ToolchainError
 from rustkernel.launch.launch import Entry, Launch
 from rustkernel.toolchain import nvidia
 
 CUDADriverError, CUDARuntimeError = cupy.cuda.driver.CUDADriverError, runtime.CUDARuntimeError
-AFTERMATH = "That ends this process's CUDA context and its GPU arrays: restart Python."
 ERRORS = CUDADriverError, CUDARuntimeError
 
 # Calling the RawKernel itself would convert each argument again, which takes as long as all our checks.
 _launch = cupy.cuda.driver.launchKernel
-_OUT_OF_MEMORY, _NO_CONTEXT, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 2, 201, 218, 222, 701
-_BAD_ADDRESS = (700, 714, 716, 717)
-_FATAL = (*_BAD_ADDRESS, 702, 710, 715, 718, 719)
+_NO_CONTEXT, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 201, 218, 222, 701
 _FREE_SHARED_BYTES = 48 << 10
 # The driver gives a kernel that recurses only 1 KB of stack unless asked.
 _STACK_BYTES = 16 << 10
 
 
+unread: set["Function"] = set()
+"""The kernels that have been launched on a stream since their modules' reports were last read."""
+_unused: list[tuple[Any, int]] = []
+
+
+def earlier_work(name: str = "") -> str:
+    """What was going on when an error came that the kernel `name`, not yet started, cannot have made."""
+    queued = ", ".join(sorted({function.name for function in unread}))
+    return f"running {queued} on a stream" if queued else f"finishing other GPU work, from before {name} was launched"
+
+
+def unload_unused() -> None:
+    """RawModule's memo would keep each module for ever. Unloading waits for the GPU, so no finaliser may do it."""
+    while _unused:
+        module, gpu = _unused.pop()
+        handle, module.ptr = module.ptr, 0
+        with contextlib.suppress(*ERRORS), cupy.cuda.Device(gpu):
+            cupy.cuda.driver.moduleUnload(handle)
+
+
 def load(code: bytes, suffix: str) -> Any:
+    unload_unused()
     # RawModule memoises on the path, so each load gets a new one, and with it statics of its own.
     with tempfile.TemporaryDirectory(prefix="rustkernel-") as folder:
         path = Path(folder, f"module.{suffix}")
@@ -62,6 +81,7 @@ class Module:
             )
         except CUDADriverError as error:
             raise self._rejection(error) from None
+        weakref.finalize(self, _unused.append, (self.raw.module, gpu))
         self.addresses: dict[str, int] = {}
         self.constants: dict[str, bytes] = {}
         variables = [one for one in self.program.variables.values() if one.space != "shared"]
@@ -84,7 +104,7 @@ class Module:
                 return None
             self._copy(ctypes.addressof(data), address, size, runtime.memcpyDeviceToHost)
         except CUDARuntimeError as error:
-            if error.status in _FATAL:
+            if error.status in context.FATAL:
                 raise
             return None
         return data.raw
@@ -107,7 +127,7 @@ class Module:
         if error.status == _BAD_PTX:
             said = nvidia.find(nvidia.PTXAS) and nvidia.complaints(self.artifact.ptx, self.artifact.request.arch)
             return ToolchainError(f"The driver (CUDA {driver}) rejects this module's PTX. {said or error}")
-        return failure(error, "loading the module")
+        return context.failure(error, "loading a module, after earlier work on the GPU")
 
 
 class Function:
@@ -117,6 +137,7 @@ class Function:
         if gpu not in entry.unit.loaded:
             entry.unit.loaded[gpu] = Module(entry.unit.artifact, gpu)
         self.module: Module = entry.unit.loaded[gpu]
+        self.name = entry.signature.name
         self.raw = self.module.raw.get_function(entry.signature.symbol)
         self._handle, self._pack = self.raw.kernel.ptr, entry.packer.pack_into
         self._bytes = ctypes.create_string_buffer(entry.packer.size + 1)
@@ -156,19 +177,10 @@ class Function:
                 self.module.constants[symbol] = data
 
     def _refusal(self, error: Any, launch: Launch) -> Error:
-        name, most = launch.entry.signature.name, self.raw.max_threads_per_block if error.status not in _FATAL else 0
+        name = launch.entry.signature.name
         if error.status == _TOO_MANY_REGISTERS:
+            most = self.raw.max_threads_per_block
             needs = f"each thread needs {self.raw.num_regs} registers, so a block can have {most} threads"
             return ArgumentError(f"{name}: {needs}, not {launch.block}. Use a smaller block, or #[launch_bounds].")
-        return failure(error, f"launching {name}")
-
-
-def failure(error: Any, doing: str) -> Error:
-    """A CUDA error in the user's terms."""
-    if error.status == _OUT_OF_MEMORY:
-        return ArgumentError(f"The GPU ran out of memory while {doing}. Free some, or use smaller arrays.")
-    if error.status not in _FATAL:
-        return ToolchainError(f"CUDA failed while {doing}: {error}. See `rustkernel doctor`.")
-    advice = 'To find the line, run on the simulator with `.on("sim")`.'
-    kind = MemoryFault if error.status in _BAD_ADDRESS else KernelFault
-    return kind(f"The GPU reported {error} while {doing}. {AFTERMATH} {advice}")
+        context.require()
+        return context.failure(error, earlier_work(name))

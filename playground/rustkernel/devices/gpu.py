@@ -8,17 +8,17 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from rustkernel.devices import Outcome, capture, cuda, driver, stopwatch
+from rustkernel.devices import Outcome, capture, context, cuda, driver, stopwatch
 from rustkernel.errors import ArgumentError, KernelFault
-from rustkernel.launch import arrays, panics, reports
+from rustkernel.launch import arrays, faults, reports
 from rustkernel.launch.launch import Launch
 
 NAME = "gpu"
 
-_unread: set[driver.Module] = set()
-"""The modules that have been launched on a stream since their reports were last read."""
+_MOST_UNREAD = 64
+
 _reports: list[tuple[str, KernelFault | None]] = []
-"""What those launches reported, kept for `synchronize`."""
+"""What launches on a stream have reported, kept for `synchronize`."""
 
 
 def enqueue(launch: Launch, stream: Any) -> None:
@@ -36,13 +36,12 @@ def enqueue(launch: Launch, stream: Any) -> None:
             return enqueue(launch, stream)
     function = launch.entry.loaded.get(gpu) or _function(launch)
     function.start(launch, stream)
-    _unread.add(function.module)
+    driver.unread.add(function)
     return None
 
 
 def synchronize() -> None:
-    for module in list(_unread):
-        _set_aside(module)
+    _set_aside()
     reported, _reports[:] = list(_reports), []
     sys.stdout.write("".join(printed for printed, _ in reported))
     for _, fault in reported:
@@ -55,7 +54,9 @@ def run(launch: Launch) -> Outcome:
         stream, there = cupy.cuda.get_current_stream(), _upload(launch)
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()
         function.fill_constants(there)
-        with _listening(function.module) as lines:
+        # An error of the work ahead on this stream must not be laid at this launch's door.
+        stream.synchronize()
+        with _listening(function) as lines:
             start.record(stream)
             function.start(there, stream)
             stop.record(stream)
@@ -81,11 +82,12 @@ def sample(launch: Launch) -> list[float]:
             # The first launch also finishes loading the kernel, so it is not timed.
             if fault := run(copy).fault:
                 raise fault
-            with _listening(function.module):
+            with _listening(function):
                 return stopwatch.cold_samples(lambda: function.start(copy, stream), reset)
         finally:
-            _collect(function.module)
-            _restore(statics)
+            if not context.lost_by:
+                _collect(function.module)
+                _restore(statics)
 
 
 @contextlib.contextmanager
@@ -95,7 +97,8 @@ def undoing(launch: Launch) -> Iterator[None]:
         try:
             yield
         finally:
-            _restore(statics)
+            if not context.lost_by:
+                _restore(statics)
 
 
 def title(launch: Launch) -> str:
@@ -111,54 +114,58 @@ def registers(launch: Launch) -> int | None:
 def _working(launch: Launch) -> Iterator[driver.Function]:
     """Makes the launch's GPU current, with no earlier launch's report left in its module."""
     name = launch.entry.signature.name
+    context.require()
     try:
         with cupy.cuda.Device(launch.gpu):
             function = _function(launch)
-            if function.module in _unread:
-                _set_aside(function.module)
+            if any(one.module is function.module for one in driver.unread):
+                _set_aside()
             yield function
     except driver.ERRORS as error:
-        raise driver.failure(error, f"running {name}") from None
+        raise context.failure(error, driver.earlier_work(name)) from None
     except cupy.cuda.memory.OutOfMemoryError as error:
         raise ArgumentError(f"{name}: its arrays do not fit on the GPU. {error} Use smaller ones.") from None
 
 
 @contextlib.contextmanager
-def _listening(module: driver.Module) -> Iterator[list[str]]:
+def _listening(function: driver.Function) -> Iterator[list[str]]:
     """Gives the lines that the driver prints meanwhile, among which is a failed assertion's only trace."""
     lines: list[str] = []
     try:
-        with capture.output(lines) if module.prints else contextlib.nullcontext():
+        with capture.output(lines) if function.module.prints else contextlib.nullcontext():
             yield lines
     except driver.ERRORS as error:
-        failure = driver.failure(error, f"running {module.artifact.signatures[0].name}")
-        panic = isinstance(failure, KernelFault) and panics.from_driver(module.artifact, lines, driver.AFTERMATH)
-        raise panic or failure from None
+        doing = f"running {function.name}" + (f", or {driver.earlier_work()}" if driver.unread else "")
+        raise context.failure(error, doing, function.module.artifact, lines) from None
 
 
 def _collect(module: driver.Module) -> tuple[str, KernelFault | None]:
     printed, fault = reports.collect(module.artifact, module)
-    return printed, fault and panics.explain(fault, module.artifact)
+    return printed, fault and faults.explain(fault, module.artifact, faults.UNHARMED)
 
 
 def _function(launch: Launch) -> driver.Function:
     gpu, entry = runtime.getDevice(), launch.entry
     if gpu not in entry.loaded:
+        context.require()
+        if len(driver.unread) > _MOST_UNREAD:
+            _set_aside()
         entry.loaded[gpu] = driver.Function(entry, gpu)
     function: driver.Function = entry.loaded[gpu]
     return function
 
 
-def _set_aside(module: driver.Module) -> None:
-    _unread.discard(module)
+def _set_aside() -> None:
+    """Waits for the launches on a stream, and keeps what they report."""
+    waiting, doing = list(driver.unread), driver.earlier_work()
+    driver.unread.difference_update(waiting)
     try:
-        with cupy.cuda.Device(module.gpu):
-            runtime.deviceSynchronize()
-            report = _collect(module)
+        for module in [] if context.lost_by else dict.fromkeys(function.module for function in waiting):
+            with cupy.cuda.Device(module.gpu):
+                runtime.deviceSynchronize()
+                _reports.extend(filter(any, [_collect(module)]))
     except driver.ERRORS as error:
-        raise driver.failure(error, "waiting for launches on a stream") from None
-    if any(report):
-        _reports.append(report)
+        raise context.failure(error, doing) from None
 
 
 def _upload(launch: Launch) -> Launch:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -10,10 +11,12 @@ from typing import Protocol
 import numpy as np
 
 from rustkernel.devices import Outcome
-from rustkernel.errors import KernelFault
-from rustkernel.launch import arrays, panics
+from rustkernel.errors import ArgumentError, KernelFault, KernelPanic
+from rustkernel.launch import arrays, faults
 from rustkernel.launch.launch import Launch
+from rustkernel.simulator.log import Log
 from rustkernel.simulator.memory import Memory, Region
+from rustkernel.simulator.monitor import MOST_THREADS, Monitor
 from rustkernel.toolchain import nvidia
 
 NAME = "sim"
@@ -25,11 +28,20 @@ class Loaded(Protocol):
     memory: Memory
     statics: dict[str, Region]
 
-    def run(self, launch: Launch, memory: Memory, parameters: Sequence[bytes]) -> tuple[str, KernelFault | None]:
+    def run(
+        self, launch: Launch, memory: Memory, parameters: Sequence[bytes], monitor: Monitor
+    ) -> tuple[str, KernelFault | None]:
         """Gives what was printed, and the fault that ended the launch."""
 
 
-def run(launch: Launch) -> Outcome:
+def run(launch: Launch, log: Log | None = None) -> Outcome:
+    """With a `log`, races are kept as warnings, and a large launch is run only in part."""
+    name, artifact = launch.entry.signature.name, launch.entry.unit.artifact
+    if not log and (threads := math.prod(launch.grid) * math.prod(launch.block)) > MOST_THREADS:
+        raise ArgumentError(
+            f"{name}: the simulator runs up to {MOST_THREADS:,} threads, and this launch has {threads:,}. "
+            "Use a smaller grid, or a GPU."
+        )
     loaded = _load(launch)
     on_host = launch.over({one: arrays.to_host(one.array) for one in launch.buffers if one.gpu is not None})
     # An 8- or 16-bit atomic works on the whole 32-bit word round it, which a GPU's allocations always hold.
@@ -44,13 +56,17 @@ def run(launch: Launch) -> Outcome:
             parameter.name, "global", data[None], data.size, parameter.mutable, element
         ).base
     packed, start = launch.entry.packer.pack(*values), time.perf_counter()
-    printed, fault = loaded.run(launch, memory, [packed[a:b] for a, b in itertools.pairwise(launch.entry.offsets)])
+    parameters = [packed[a:b] for a, b in itertools.pairwise(launch.entry.offsets)]
+    is_lenient, block = bool(log) or launch.options.checks == "warn", None if artifact.tile else launch.block
+    with Monitor(name, launch.grid, block, is_lenient, launch.options.timeout, log) as monitor:
+        printed, fault = loaded.run(launch, memory, parameters, monitor)
     seconds = time.perf_counter() - start
     for buffer, copy in zip(launch.written, on_host.written, strict=True):
         if copy.array is not buffer.array and copy.array.size:
-            target, data = arrays.as_bytes(buffer.array), arrays.as_bytes(copy.array)[: buffer.array.nbytes]
-            np.copyto(target, data) if buffer.gpu is None else target.set(data)
-    return Outcome(printed, fault and panics.explain(fault, launch.entry.unit.artifact), seconds)
+            arrays.fill(buffer.array, copy.array)
+    aftermath = faults.UNHARMED if isinstance(fault, KernelPanic) else ""
+    warned = tuple(faults.explain(one, artifact) for one in monitor.findings.warnings)
+    return Outcome(printed, fault and faults.explain(fault, artifact, aftermath), seconds, warned)
 
 
 def sample(launch: Launch) -> list[float]:

@@ -6,26 +6,29 @@ import numpy as np
 
 from rustkernel.artifact import Artifact
 from rustkernel.compilers import ptx_panics
-from rustkernel.errors import KernelFault
+from rustkernel.errors import DataRace, KernelFault, UninitializedRead
 from rustkernel.launch import reports
 from rustkernel.launch.launch import Launch
 from rustkernel.simulator.memory import Memory
+from rustkernel.simulator.monitor import Monitor
 from rustkernel.simulator.ptx import machine
 from rustkernel.simulator.ptx.image import Image
 
 
 class Loaded:
     def __init__(self, artifact: Artifact) -> None:
-        self._artifact, self._image = artifact, Image(artifact.ptx)
+        self._artifact, self._image = artifact, Image(artifact.ptx, artifact.statics)
         self.memory, self.statics = self._image.memory, self._image.statics
         self.addresses = {symbol: region.base for symbol, region in self.statics.items()}
         self._reach = self.memory
 
-    def run(self, launch: Launch, memory: Memory, parameters: Sequence[bytes]) -> tuple[str, KernelFault | None]:
+    def run(
+        self, launch: Launch, memory: Memory, parameters: Sequence[bytes], monitor: Monitor
+    ) -> tuple[str, KernelFault | None]:
         for symbol, data in launch.constants.items():
             self.poke(symbol, data)
-        shape = launch.grid, launch.block, launch.shared_bytes
-        grid = machine.Grid(self._image, launch.entry.signature.symbol, memory, parameters, *shape, self._has_panicked)
+        shape = launch.grid, launch.block, launch.shared_bytes, self._has_panicked, monitor
+        grid = machine.Grid(self._image, launch.entry.signature.symbol, memory, parameters, *shape)
         # A panic's message may point into an array.
         self._reach, fault = memory, None
         try:
@@ -37,7 +40,8 @@ class Loaded:
         finally:
             printed, panic = reports.collect(self._artifact, self)
             self._reach = self.memory
-        return printed, panic or fault
+        # Threads go on after a panic only if it may have come of one of these. Any other fault is then its echo.
+        return printed, fault if isinstance(fault, DataRace | UninitializedRead) else panic or fault
 
     def peek(self, address: int, size: int) -> bytes | None:
         return self._reach.read(address, size)

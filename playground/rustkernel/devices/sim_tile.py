@@ -8,6 +8,7 @@ from rustkernel.artifact import Artifact
 from rustkernel.errors import KernelFault
 from rustkernel.launch.launch import Launch
 from rustkernel.simulator.memory import Memory
+from rustkernel.simulator.monitor import Monitor
 from rustkernel.simulator.tile.machine import Machine
 from rustkernel.simulator.tile.program import Program
 
@@ -21,10 +22,11 @@ class Loaded:
             for name, value in self._program.globals.items()
         }
 
-    def run(self, launch: Launch, memory: Memory, parameters: Sequence[bytes]) -> tuple[str, KernelFault | None]:
-        machine = Machine(
-            self._program, memory, {name: region.base for name, region in self.statics.items()}, launch.grid
-        )
+    def run(
+        self, launch: Launch, memory: Memory, parameters: Sequence[bytes], monitor: Monitor
+    ) -> tuple[str, KernelFault | None]:
+        addresses = {name: region.base for name, region in self.statics.items()}
+        machine = Machine(self._program, memory, addresses, launch.grid, monitor)
         try:
             machine.run(parameters)
         except KernelFault as fault:

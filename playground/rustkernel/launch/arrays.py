@@ -47,6 +47,12 @@ def to_host(given: Any) -> Any:
     return array if gpu is None else as_bytes(array).get().view(array.dtype).reshape(array.shape)
 
 
+def fill(array: Any, data: Any) -> None:
+    """Sets a NumPy or CuPy array's bytes from the start of a NumPy array's."""
+    target, source = as_bytes(array), as_bytes(data)[: array.nbytes]
+    np.copyto(target, source) if isinstance(array, np.ndarray) else target.set(source)
+
+
 def strided(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
     """Another view of a NumPy or CuPy array's memory, from the same first element. The strides count elements."""
     steps = tuple(stride * array.itemsize for stride in strides)

@@ -1,13 +1,12 @@
 """Checks a call's arguments against a kernel's signature. Every launch passes here, so it is written to be quick."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rustkernel.errors import ArgumentError
+from rustkernel.errors import ArgumentError, warn
 from rustkernel.launch import arrays, contracts, geometry, layouts, values
 from rustkernel.launch.arrays import Refusal
 from rustkernel.launch.launch import Buffer, Entry, Launch, Options, Unit
@@ -56,7 +55,7 @@ class Binder:
             contracts.require(signature, args, buffers)
         constants = self._constants(keywords) if signature.constants else _NO_CONSTANTS
         grid, block, shared_bytes = self._planner.plan(options, buffers)
-        return Launch(self._entry, grid, block, shared_bytes, packed, buffers, gpu, constants)
+        return Launch(self._entry, grid, block, shared_bytes, packed, buffers, gpu, constants, options)
 
     def _constants(self, keywords: Mapping[str, Any]) -> dict[str, bytes]:
         contents = {}
@@ -69,7 +68,7 @@ class Binder:
                 else:
                     contents[symbol] = bytes(constant.layout.size)
                     advice = f"the constant `{constant.name}` is all zeros. Pass {constant.name}=… to fill it."
-                    warnings.warn(f"{self.signature.name}: {advice}", stacklevel=5)
+                    warn(f"{self.signature.name}: {advice}")
             except Refusal as refusal:
                 raise refused(self.signature, constant, refusal) from None
         return contents

@@ -22,6 +22,8 @@ class Options(NamedTuple):
     device: str | None = None
     stream: Any = None
     hints: tuple[tuple[str, int], ...] = ()
+    timeout: float | None = None
+    checks: str = "raise"
 
 
 @dataclass(eq=False)
@@ -84,6 +86,7 @@ class Launch:
     """The GPU that holds the arrays, if any does."""
     constants: Mapping[str, bytes]
     """What constant memory must hold, by PTX name."""
+    options: Options
 
     def over(self, replacements: Mapping[Buffer, Any]) -> "Launch":
         """The same launch with some arrays replaced by others like them."""

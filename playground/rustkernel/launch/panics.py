@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 
 from rustkernel.artifact import Artifact
-from rustkernel.compilers import diagnostics, ptx_panics
+from rustkernel.compilers import ptx_panics
 from rustkernel.errors import KernelFault, KernelPanic, Place
 from rustkernel.launch import formatting
 from rustkernel.launch.formatting import Spec
@@ -33,7 +33,7 @@ def read(artifact: Artifact, record: bytes, peek: Peek) -> KernelFault:
     return KernelPanic(message, found.place, block, thread)
 
 
-def from_driver(artifact: Artifact, lines: Sequence[str], aftermath: str) -> KernelPanic | None:
+def from_driver(artifact: Artifact, lines: Sequence[str]) -> KernelPanic | None:
     """A tile kernel's failed check, from what the driver printed of it. Its lines run on from cell to cell."""
     said = next(filter(None, map(_ASSERTION.search, lines)), None)
     if not said:
@@ -42,21 +42,7 @@ def from_driver(artifact: Artifact, lines: Sequence[str], aftermath: str) -> Ker
     while cell + 1 < len(cells) and line > (length := cells[cell].text.count("\n") + 1):
         cell, line = cell + 1, line - length
     place, block = Place(cell, line, 0), (int(said["x"]), int(said["y"]), int(said["z"]))
-    panic = KernelPanic(said["message"], place, block)
-    panic.args = (f"{panic.message}\n{diagnostics.excerpt(cells, place)}\nin tile block {block}. {aftermath}",)
-    return panic
-
-
-def explain(fault: KernelFault, artifact: Artifact) -> KernelFault:
-    """Adds the source line and the thread to a fault's text."""
-    lines = [fault.message]
-    if fault._place:
-        lines.append(diagnostics.excerpt(artifact.request.cells, fault._place))
-    if fault.block:
-        who = f"block {fault.block}, thread {fault.thread}" if fault.thread else f"tile block {fault.block}"
-        lines.append(f"in {who}. Your arrays and the GPU are still usable.")
-    fault.args = ("\n".join(lines),)
-    return fault
+    return KernelPanic(said["message"], place, block)
 
 
 class _Message:

@@ -10,6 +10,7 @@ from rustkernel.compilers import ptx_printing
 from rustkernel.launch.panics import Peek
 
 MOST_CALLS = 1000
+_LONGEST_STRING = 4096
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\d+|\*)?(?:\.(\d*|\*))?(l*)([A-Za-z%])")
 
@@ -21,7 +22,7 @@ def read(address: int, peek: Peek) -> str:
     @functools.cache
     def string(start: int) -> str:
         letters = itertools.takewhile(
-            lambda byte: byte not in (None, b"\0"), (peek(at, 1) for at in itertools.count(start))
+            lambda byte: byte not in (None, b"\0"), (peek(at, 1) for at in range(start, start + _LONGEST_STRING))
         )
         return b"".join(filter(None, letters)).decode(errors="replace")
 

@@ -14,9 +14,9 @@ Array = Any
 class BadAccess(Exception):
     """`position` is where, among the flattened addresses, the first bad one stands."""
 
-    def __init__(self, message: str, position: int) -> None:
+    def __init__(self, message: str, hint: str, position: int) -> None:
         super().__init__(message)
-        self.position = position
+        self.hint, self.position = hint, position
 
 
 @dataclass(eq=False)
@@ -29,9 +29,15 @@ class Region:
     size: int
     data: NDArray[np.uint8]
     writable: bool = True
-    element: int = 1
-    """The bytes in an element, in which messages count."""
+    element: int = 0
+    """The bytes in an element, or 0 if it has no known type."""
+    is_watched: bool = False
+    """Whether it is the user's, and more than one thread can reach it."""
     _views: dict[np.dtype[Any], Array] = field(default_factory=dict)
+
+    def index(self, offset: Any, size: int) -> Any:
+        """The element at a byte, for an access of `size` bytes."""
+        return offset // (self.element or size)
 
     def view(self, dtype: np.dtype[Any]) -> Array:
         if dtype not in self._views:
@@ -47,12 +53,12 @@ class Memory:
         self._regions: list[Region] = list(inherited._regions) if inherited else [null]
         self._bases = [region.base for region in self._regions]
 
-    def add(self, name: str, space: str, size: int, copies: int = 1, writable: bool = True) -> Region:
+    def add(self, name: str, space: str, size: int, copies: int = 1, writable: bool = True, element: int = 0) -> Region:
         """A new region of zeros."""
-        return self.map(name, space, np.zeros((copies, size + -size % 16), np.uint8), size, writable)
+        return self.map(name, space, np.zeros((copies, size + -size % 16), np.uint8), size, writable, element)
 
     def map(
-        self, name: str, space: str, data: NDArray[np.uint8], size: int, writable: bool = True, element: int = 1
+        self, name: str, space: str, data: NDArray[np.uint8], size: int, writable: bool = True, element: int = 0
     ) -> Region:
         # The spacing is irregular, so that no round offset leads from one region into another.
         number = sum(region.space == "shared" for region in self._regions) if space == "shared" else len(self._regions)
@@ -60,7 +66,8 @@ class Memory:
             base = (number * 613 % 1021 + 1) << 22 | (number * 7919 + 77) % 1024 << 10
         else:
             base = (number * 648391 % 2**20 + 1) << 40 | (number + 1) * 2654435761 % 2**27 << 12
-        region = Region(name, space, base, size, data, writable, element)
+        is_watched = space in ("global", "shared") and not name.startswith("__rustkernel")
+        region = Region(name, space, base, size, data, writable, element, is_watched)
         position = bisect.bisect(self._bases, base)
         self._regions.insert(position, region)
         self._bases.insert(position, base)
@@ -100,7 +107,7 @@ class Memory:
             bad += which[wrong][:1].tolist()
             parts.append((region, offsets.view(np.int64), which))
         if bad:
-            raise BadAccess(self._explain(int(addresses[min(bad)]), size, space, write), min(bad))
+            raise BadAccess(*self._explain(int(addresses[min(bad)]), size, space, write), min(bad))
         return parts
 
     def spaces(self, addresses: Array) -> Array:
@@ -113,23 +120,29 @@ class Memory:
     def _nearest(self, address: int) -> Region:
         return self._regions[bisect.bisect(self._bases, address) - 1]
 
-    def _explain(self, address: int, size: int, space: str | None, write: bool) -> str:
+    def _explain(self, address: int, size: int, space: str | None, write: bool) -> tuple[str, str]:
+        """What is wrong, and a hint."""
         region = min(self._regions, key=lambda region: abs(address - region.base - region.size // 2))
         offset, action = address - region.base, "write to" if write else "read of"
+        stray = "Check how the pointer is worked out: an index may have wrapped round below zero."
         if address < 1 << 16:
-            return f"{action} a null pointer"
+            return f"{action} a null pointer", stray
         if region.space == "null" or abs(offset) > region.size + (1 << 20 if region.space == "shared" else 1 << 38):
-            return f"{action} address {address:#x}, which is in none of the kernel's arrays or variables"
+            return f"{action} address {address:#x}, which is in none of the kernel's arrays or variables", stray
+        element = f"`{region.name}[{region.index(offset, size)}]`"
         if not 0 <= offset <= region.size - size:
-            index, length = offset // region.element, region.size // region.element
-            if region.element > 1:
-                return f"{action} `{region.name}[{index}]`, which is out of bounds: its length is {length}"
-            return f"{action} byte {offset} of `{region.name}`, which is out of bounds: it has {length} bytes"
+            hint = "Nothing checks this index on a GPU. Compare it with the length first."
+            if region.space == "local":
+                return f"{action} byte {offset} of {region.name}, which has {region.size} bytes", hint
+            wide = f" by {size} bytes" * (0 <= offset < region.size)
+            length = region.index(region.size, size)
+            return f"{action} {element}{wide}, which is out of bounds: its length is {length}", hint
         if offset % size:
-            return f"misaligned {action} `{region.name}`: {size} bytes at byte {offset}, not a multiple of {size}"
+            hint = "Use a type of that alignment, or `read_unaligned` and `write_unaligned`."
+            return f"misaligned {action} {element}: {size} bytes at byte {offset}, not a multiple of {size}", hint
         if space and not _fits(space, region):
-            return f"{action} `{region.name}` as {space} memory, but it is {region.space} memory"
-        return f"write to `{region.name}`, which is read-only"
+            return f"{action} {element} as {space} memory, but it is {region.space} memory", stray
+        return f"write to {element}, which is read-only", "Make the parameter a DisjointSlice, or a `*mut`."
 
 
 def _fits(space: str, region: Region) -> bool:

@@ -26,7 +26,10 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 def literal(text: str) -> int:
     digits = re.sub(r"[iu](8|16|32|64|128|size)$", "", text).replace("_", "")
-    return int(digits) if digits.isdigit() else int(digits, 0)
+    try:
+        return int(digits) if digits.isdigit() else int(digits, 0)
+    except ValueError:
+        raise Unreadable(f"`{text[:40]}` is not a number that rustkernel can read") from None
 
 
 def evaluate(node: Node | None, scope: Scope, depth: int = 0) -> int:

@@ -8,6 +8,8 @@ from rustkernel.signature import Contract, Generic, Parameter, Requirement, Sign
 from rustkernel.syntax import constants, scopes, tree, types
 from rustkernel.syntax.scopes import Scope, Unreadable
 
+# More than any array has.
+_MOST_AXES = 65
 _DIM = r"dim\((\w+),(\d+)\)"
 _LIKE = re.compile(
     r"(\w+)\s*\.\s*load_like\s*\(\s*(?:&\s*)?(\w+)|load_tile_like\w*\s*\(\s*(?:&\s*)?(\w+)\s*,\s*(?:&\s*)?(\w+)"
@@ -56,6 +58,8 @@ def _parameter(declared: Node, scope: Scope, generics: set[str], like: dict[str,
         return Parameter(name, rust, "tensor", mutable=mutable or bool(mapping), tensor=tensor)
     except Unreadable as error:
         return Parameter(name, rust, "opaque", problem=str(error))
+    except RecursionError:
+        return Parameter(name, rust, "opaque", problem="the type is nested too deeply")
 
 
 def _unaliased(node: Node | None, scope: Scope) -> Node | None:
@@ -72,7 +76,7 @@ def _element(node: Node | None, scope: Scope) -> str:
 
 def _shape(node: Node, scope: Scope, generics: set[str]) -> tuple[str, ...]:
     """Each axis as a number or a generic's name. An array generic `S` gives `S[]` alone."""
-    while node.type == "block":
+    while node.type == "block" and len(tree.children(node)) == 1:
         (node,) = tree.children(node)
     if tree.text(node) in generics:
         return (f"{tree.text(node)}[]",)
@@ -87,7 +91,9 @@ def _shape(node: Node, scope: Scope, generics: set[str]) -> tuple[str, ...]:
         text if text in generics or text == "-1" else str(constants.evaluate(side, scope))
         for text, side in zip(sides, tree.children(node), strict=True)
     ]
-    return tuple(sides[:1] * int(sides[1]) if tree.field(node, "length") else sides)
+    if length := tree.field(node, "length"):
+        return tuple(sides[:1] * min(constants.evaluate(length, scope), _MOST_AXES))
+    return tuple(sides)
 
 
 def _preconditions(options: str) -> list[Requirement]:

@@ -62,7 +62,7 @@ def attributes(item: Node, wanted: str) -> list[str]:
     found = []
     for node in attribute_nodes(item):
         for attribute in children(node):
-            if text(attribute.named_child(0)).split("::")[-1].strip() == wanted:
+            if "".join(map(text, attribute.named_children[:1])).split("::")[-1].strip() == wanted:
                 found.append(without_comments(field(attribute, "arguments"))[1:-1])
     return found
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rustkernel import progress
 from rustkernel.errors import ArgumentError, ToolchainError
 from rustkernel.toolchain import home, process
 from rustkernel.toolchain.rust import Rust
@@ -100,7 +101,7 @@ def run(
     command += ["--message-format=json-render-diagnostics", "--color=never"]
     made, said = list[tuple[str, str, Path]](), list[str]()
     with (
-        home.progress(what, total=steps, unit=" crates") as bar,
+        progress.bar(what, total=steps, unit=" crates") as bar,
         process.start(command, env=env, cwd=project, merge=True) as cargo,
     ):
         for line in cargo.stdout or ():

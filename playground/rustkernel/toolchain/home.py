@@ -3,15 +3,11 @@
 import contextlib
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from rustkernel import settings
 from rustkernel.errors import ToolchainError
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 _DONE = ".complete"
 
@@ -58,12 +54,3 @@ def _fill(folder: Path, fill: Callable[[Path], None]) -> None:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-
-
-@contextlib.contextmanager
-def progress(what: str, **style: Any) -> Iterator["tqdm[Any]"]:
-    """A bar in a terminal or a notebook."""
-    from tqdm.auto import tqdm
-
-    with tqdm(desc=what, mininterval=0.5, **style) as bar:
-        yield bar

@@ -6,8 +6,11 @@ import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
-from rustkernel.errors import ToolchainError
+from rustkernel.errors import CompileError, ToolchainError
+
+MOST_SECONDS = 120
 
 Command = Sequence[str | Path]
 Result = subprocess.CompletedProcess[str]
@@ -42,9 +45,16 @@ def start(
                 child.wait()
 
 
-def finish(child: "subprocess.Popen[str]", text: str = "", seconds: float | None = None) -> Result:
+def finish(child: "subprocess.Popen[str]", text: str = "") -> Result:
     """Gives a started program its input, and waits for it."""
-    out, err = child.communicate(text, seconds)
+    try:
+        out, err = child.communicate(text, MOST_SECONDS)
+    except subprocess.TimeoutExpired:
+        name = Path(cast(Command, child.args)[0]).name
+        raise CompileError(
+            f"{name} had not finished after {MOST_SECONDS} s, and was stopped. "
+            "Look for a `const` or a macro that never ends, or try less unrolling or smaller tiles."
+        ) from None
     return subprocess.CompletedProcess(child.args, child.returncode, out, err)
 
 
@@ -54,11 +64,6 @@ def run(
     *,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
-    seconds: float | None = None,
 ) -> Result:
-    try:
-        with start(command, env=env, cwd=cwd) as child:
-            return finish(child, text, seconds)
-    except subprocess.TimeoutExpired:
-        hung = f"{Path(command[0]).name} had not finished after {seconds} s, and was stopped"
-        raise ToolchainError(f"{hung}. Try smaller tiles, or a simpler kernel.") from None
+    with start(command, env=env, cwd=cwd) as child:
+        return finish(child, text)

@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from rustkernel import settings
+from rustkernel import progress, settings
 from rustkernel.errors import ToolchainError
 from rustkernel.toolchain import home, process, system
 
@@ -148,7 +148,7 @@ def _install(folder: Path) -> None:
     command += [f"{package}=={VERSION}" for package in _PACKAGES]
     said = ""
     with (
-        home.progress(f"Installing Rust {VERSION} (once)", unit="B", unit_scale=True) as bar,
+        progress.bar(f"Installing Rust {VERSION} (once)", unit="B", unit_scale=True) as bar,
         process.start(command, merge=True) as child,
     ):
         for line in child.stdout or ():

@@ -1,6 +1,5 @@
-"""An output array as a picture. It uses no pyplot, so the user's own figures and backend are left alone."""
+"""An output array as a picture."""
 
-import io
 import math
 from typing import Any
 
@@ -10,11 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rustkernel.launch import arrays
+from rustkernel.views import figures
 
-WIDTH = 640
-"""In CSS pixels."""
-
-_INK, _LINE = "#7d8590", "#ce6a2b"
 _MOST_POINTS, _MOST_PIXELS = 2000, 1024
 
 
@@ -29,26 +25,17 @@ def draw(name: str, array: Any) -> bytes | None:
     array = array.squeeze()
     # A tall array of pairs or quadruples is a list of small vectors.
     is_line = array.ndim < 2 or (array.ndim == 2 and array.shape[1] <= 4 and len(array) > 16)
-    figure = Figure(figsize=(6.4, 2.2 if is_line else 3.8), layout="constrained")
-    axes = figure.subplots()
+    figure, (axes,) = figures.new(2.2 if is_line else 3.8)
     with np.errstate(all="ignore"):
         note = _line(axes, array) if is_line else _image(figure, axes, array)
-    axes.set_title(name + note, loc="left", color=_INK, fontsize=9, parse_math=False)
-    for one in figure.axes:
-        one.tick_params(colors=_INK, labelsize=8)
-        one.spines[:].set_color(_INK)
-        for axis in (one.xaxis, one.yaxis):
-            axis.get_offset_text().set(color=_INK, fontsize=8)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110, transparent=True, metadata={"Software": None})
-    return picture.getvalue()
+    figures.label(axes, name + note)
+    return figures.png(figure)
 
 
 def _line(axes: Axes, array: Any) -> str:
     series = array.reshape(len(array) if array.ndim else 1, -1)
     step = math.ceil(len(series) / _MOST_POINTS)
     if step == 1:
-        axes.set_prop_cycle(color=[_LINE, "#3b82c4", "#2e9e5b", "#9061c2"])
         axes.plot(_numbers(series), linewidth=1, marker="." if len(series) <= 64 else None)
     else:
         # Each point stands for a run of elements, by its least and its greatest, so no spike is lost.
@@ -57,9 +44,8 @@ def _line(axes: Axes, array: Any) -> str:
         low, high = (
             np.concatenate([_numbers(getattr(run, end)(1)) for run in runs if run.size]) for end in ("min", "max")
         )
-        axes.fill_between(np.arange(len(low)) * step, low, high, color=_LINE, linewidth=1)
+        axes.fill_between(np.arange(len(low)) * step, low, high, color=figures.ORANGE, linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.spines[["top", "right"]].set_visible(False)
     return _gaps(array)
 
 

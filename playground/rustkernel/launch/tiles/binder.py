@@ -4,12 +4,11 @@ import dataclasses
 import functools
 import json
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rustkernel.errors import ArgumentError, Triple
+from rustkernel.errors import ArgumentError, Triple, warn
 from rustkernel.launch import binder, contracts, geometry
 from rustkernel.launch.arrays import Refusal
 from rustkernel.launch.launch import Entry, Launch, Options, Unit
@@ -66,7 +65,7 @@ class TileBinder:
             shapes = tuple((at, one.buffer.shape) for at, one in given.items())
             self._enforce(self._entries[job], shapes, tuple(tiles.items()), grid)
             self._check_lengths(given)
-        return Launch(self._entries[job], grid, (1, 1, 1), 0, call.values, buffers, gpu, {})
+        return Launch(self._entries[job], grid, (1, 1, 1), 0, call.values, buffers, gpu, {}, options)
 
     def _take(self, args: Sequence[Any], generics: Generics, stream: Any) -> dict[int, Given]:
         given = {}
@@ -152,7 +151,7 @@ class TileBinder:
                     raise binder.refused(self._signature, parameter, refusal)
                 if axes:
                     short = f"`{parameter.name}` has shape {own} and `{like}` {other}, so cuTile pads it with zeros"
-                    warnings.warn(f"{self._signature.name}: {short}. Pass arrays of one shape.", stacklevel=5)
+                    warn(f"{self._signature.name}: {short}. Pass arrays of one shape.")
 
 
 def _lay_array(

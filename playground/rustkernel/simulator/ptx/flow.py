@@ -1,6 +1,7 @@
 """A PTX function as basic blocks: their order, their loops, and which registers are live where."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rustkernel import graphs, ptx
-from rustkernel.errors import Unsupported
+from rustkernel import graphs, ptx, ptx_loops
+from rustkernel.errors import Place, Unsupported
 from rustkernel.ptx import Function, Instruction
 
 if TYPE_CHECKING:
     from rustkernel.simulator.ptx.lanes import Group
+    from rustkernel.simulator.ptx.warps import Meeting
 
 CARRY = "%carry"
 JUMPS = frozenset({"bra", "brx", "call", "ret", "exit"})
@@ -39,6 +41,7 @@ class Block:
     """Whether this heads a loop that may be waiting for another thread."""
     live: frozenset[str] = frozenset()
     steps: list[Step] | None = None
+    meeting: "Meeting | None" = None
 
 
 class Code:
@@ -49,6 +52,38 @@ class Code:
         self.blank = {name: zeros[width] for name, width in self.widths.items()}
         self.blocks = _order(_blocks(function))
         self._find_live()
+        self._work_after: dict[Block, frozenset[Block]] = {}
+
+    @functools.cached_property
+    def read(self) -> frozenset[str]:
+        """The registers that anything reads."""
+        return frozenset[str]().union(*(self.effects(instruction)[0] for instruction in self.function.body))
+
+    @functools.cached_property
+    def spins(self) -> bool:
+        """Whether a thread may go round a loop until another has done something."""
+        return bool(ptx_loops.waiting(self.function))
+
+    @functools.cached_property
+    def first_guesses(self) -> frozenset[Instruction]:
+        """The plain loads with which a compiler starts a compare-and-swap loop. They are part of one atomic update."""
+        found = set[Instruction]()
+        for block in self.blocks:
+            loops = (following for following in block.successors if following.polls and following.rank > block.rank)
+            swapped = {one.operands[1] for loop in loops for one in loop.body if "cas" in one.modifiers}
+            found.update(one for one in block.body if one.op == "ld" and one.operands[-1] in swapped)
+        return frozenset(found)
+
+    def work_after(self, barrier: Block) -> frozenset[Block]:
+        """The blocks that write memory, follow a barrier in the source and in the flow, and never lead back to it."""
+        if barrier not in self._work_after:
+            at = barrier.end.place if barrier.end else None
+            self._work_after[barrier] = frozenset(
+                block
+                for block in _reachable(barrier)
+                if at and _writes_after(block, at) and barrier not in _reachable(block)
+            )
+        return self._work_after[barrier]
 
     def effects(self, instruction: Instruction) -> tuple[set[str], set[str]]:
         """The registers that an instruction reads, and those that it writes."""
@@ -145,3 +180,21 @@ def _order(blocks: list[Block]) -> list[Block]:
 def _may_poll(block: Block) -> bool:
     loads = (i for i in block.body if i.op == "atom" or (i.op == "ld" and _POLLING.intersection(i.modifiers)))
     return any(loads) or (block.end is not None and block.end.op == "call")
+
+
+def _reachable(start: Block) -> set[Block]:
+    found, pending = set[Block](), list(start.successors)
+    while pending:
+        if (block := pending.pop()) not in found:
+            found.add(block)
+            pending += block.successors
+    return found
+
+
+def _writes_after(block: Block, at: Place) -> bool:
+    # A store that the compiler has made of two, one of them an early return's, has no line of its own.
+    is_panic = any("__rustkernel" in operand for one in block.body for operand in one.operands)
+    writes = (
+        one for one in block.body if one.op in ("st", "atom", "red") and not {"param", "local"} & {*one.modifiers}
+    )
+    return not is_panic and any(one.place and one.place.cell == at.cell and one.place.line > at.line for one in writes)

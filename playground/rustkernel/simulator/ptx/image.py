@@ -1,10 +1,12 @@
 """A PTX module loaded into the simulator: its code, and the variables that outlast a launch."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
 from rustkernel import ptx
+from rustkernel.artifact import Static
 from rustkernel.errors import Unsupported
 from rustkernel.simulator.memory import Array, Memory, Region
 from rustkernel.simulator.ptx import operands
@@ -15,8 +17,9 @@ _ADDRESS = re.compile(r"(?:(0x\w+)\()?(?:generic\()?([\w$%]+)\)?(?:\+(\d+))?\)?"
 
 
 class Image:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, statics: Sequence[Static] = ()) -> None:
         self.program = ptx.parse(text)
+        self._known = {static.symbol: static for static in statics}
         self.memory = Memory()
         self.statics: dict[str, Region] = {}
         self._codes: dict[str, Code] = {}
@@ -25,11 +28,15 @@ class Image:
         self.addresses = {name: pointer(address) for address, name in self.callees.items()}
         lasting = [variable for variable in self.program.variables.values() if variable.space != "shared"]
         for variable in lasting:
-            region = self.memory.add(label(variable.name), variable.space, variable.size, 1, variable.space != "const")
+            static, writable = self.static(variable.name), variable.space != "const"
+            region = self.memory.add(static.name, variable.space, variable.size, 1, writable, static.element)
             self.statics[variable.name], self.addresses[variable.name] = region, pointer(region.base)
         for variable in lasting:
             data = b"".join(self._initial(text, variable.type).tobytes() for text in variable.initial)
             self.statics[variable.name].data[0, : len(data)] = np.frombuffer(data, np.uint8)
+
+    def static(self, symbol: str) -> Static:
+        return self._known.get(symbol) or Static(symbol, symbol)
 
     def code(self, name: str) -> Code:
         if name not in self._codes:
@@ -50,10 +57,3 @@ class Image:
 
 def pointer(address: int) -> Array:
     return np.array([address], np.uint64)
-
-
-def label(symbol: str) -> str:
-    """What a message calls a PTX variable."""
-    if symbol.startswith("__shared_mem_"):
-        return "a SharedArray"
-    return "the thread's stack" if symbol.startswith("__local_depot") else re.sub(r"\$\d+$", "", symbol)

@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rustkernel.errors import Place
+from rustkernel.ptx import Instruction
 from rustkernel.simulator.memory import Array
 
 if TYPE_CHECKING:
     from rustkernel.simulator.ptx.flow import Code
     from rustkernel.simulator.ptx.machine import Batch
+
+STACK = "the thread's stack"
+
+Spot = tuple[int, ...]
+"""Where a group stands: the calling block and the callee of each call that it is inside, then its block's rank."""
 
 
 class Registers(dict[str, Array]):
@@ -56,6 +63,14 @@ class Group:
     @functools.cached_property
     def threads(self) -> Array:
         return self.lanes[:1] if self.is_whole else self.lanes % self.batch.threads
+
+    def place(self, instruction: Instruction | None) -> Place | None:
+        """An instruction's place in the source, or failing that the place of the call that led to it."""
+        place, frame = instruction.place if instruction else None, self.frame
+        while not place and frame.caller:
+            call = frame.caller.code.blocks[frame.path[-2]].end
+            place, frame = call.place if call else None, frame.caller
+        return place
 
     def flat(self, value: Array) -> Array:
         """A value with an entry for every lane."""

@@ -3,27 +3,31 @@
 import collections
 import functools
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from rustkernel import ptx
-from rustkernel.errors import BarrierDivergence, KernelFault, MemoryFault, Place, Triple, Unsupported
+from rustkernel.errors import ArgumentError, KernelFault, KernelTimeout, MemoryFault, Triple, Unsupported
 from rustkernel.ptx import Instruction
+from rustkernel.simulator.access import Access
 from rustkernel.simulator.memory import Array, BadAccess, Memory
-from rustkernel.simulator.ptx import decoder, operands, warps
-from rustkernel.simulator.ptx.flow import WAITS, Block, Code
-from rustkernel.simulator.ptx.image import Image, label, pointer
-from rustkernel.simulator.ptx.lanes import Frame, Group, Registers, merge
+from rustkernel.simulator.monitor import Monitor, Overdue
+from rustkernel.simulator.ptx import accesses, decoder, operands, speculation
+from rustkernel.simulator.ptx.flow import WAITS, Block, Step
+from rustkernel.simulator.ptx.image import Image, pointer
+from rustkernel.simulator.ptx.lanes import STACK, Frame, Group, Registers, Spot, merge
+from rustkernel.simulator.ptx.meetings import Meetings
 
 # Enough lanes to hide Python's cost for each instruction, and few enough that the live registers stay in cache.
 BATCH_LANES = 1 << 15
+# As many as a large GPU holds at once, for kernels whose blocks may wait for each other.
+RESIDENT_LANES = 132 * 2048
 BATCH_BYTES = 64 << 20
-DEEPEST_CALL = 1000
-
-Spot = tuple[int, ...]
-"""Where a group stands: the calling block and the callee of each call that it is inside, then its block's rank."""
+DEEPEST_CALL, MOST_STACK = 1000, 512 << 10
+_JUNK = 0xCD
 
 
 class Halted(Exception):
@@ -41,6 +45,7 @@ class Grid:
     threads: Triple
     shared_bytes: int
     is_over: Callable[[], bool]
+    monitor: Monitor
 
     @functools.cached_property
     def static_shared_bytes(self) -> int:
@@ -48,45 +53,63 @@ class Grid:
 
 
 def run(grid: Grid) -> None:
-    code, threads, blocks = grid.image.code(grid.entry), math.prod(grid.threads), math.prod(grid.blocks)
-    symbols = {}
+    code, threads, symbols = grid.image.code(grid.entry), math.prod(grid.threads), {}
     for declared, value in zip(code.function.parameters, grid.parameters, strict=True):
         region = grid.memory.add("a parameter", "param", declared.size, writable=False)
         region.data[0, : declared.size] = np.frombuffer(value, np.uint8)
         symbols[declared.name] = pointer(region.base)
     variables = (one for function in grid.image.program.reachable(grid.entry) for one in function.variables.values())
     stack = sum(variable.size for variable in variables if variable.space != "shared")
+    if stack > MOST_STACK:
+        raise ArgumentError(
+            f"{grid.entry}: each thread needs {stack:,} bytes of local memory, and a GPU allows {MOST_STACK:,}. "
+            "Make its local arrays smaller, or pass the memory as an array."
+        )
     block_bytes = grid.shared_bytes + grid.static_shared_bytes + threads * stack + 1
-    step = max(min(BATCH_LANES // threads, BATCH_BYTES // block_bytes), 1)
+    has_barrier = any(block.end and block.end.op in ("bar", "barrier") for block in code.blocks)
+    lanes = RESIDENT_LANES if code.spins and has_barrier else BATCH_LANES
+    step = max(min(lanes // threads, BATCH_BYTES // block_bytes), 1)
     with np.errstate(all="ignore"):
-        for first in range(0, blocks, step):
-            Batch(grid, first, min(step, blocks - first)).run(Frame(code, symbols))
+        for numbers in grid.monitor.batches(step, threads, is_independent=not code.spins):
+            Batch(grid, numbers).run(Frame(code, symbols))
 
 
 class Batch:
     """Blocks that run together, with their shared and local memory."""
 
-    def __init__(self, grid: Grid, first: int, blocks: int) -> None:
+    def __init__(self, grid: Grid, numbers: Array) -> None:
         self.grid: Grid = grid
-        self.first = first
+        self.monitor: Monitor = grid.monitor
+        self.numbers = numbers
+        self.report = self.monitor.findings.report
         self.clock: int = 0
+        self.changes: int = 0
+        """Goes up whenever memory may have changed."""
         self.threads = math.prod(grid.threads)
         self.warps = -(-self.threads // 32)
-        self.lanes = np.arange(blocks * self.threads).reshape(blocks, self.threads)
+        self.lanes = np.arange(len(numbers) * self.threads).reshape(-1, self.threads)
         self.memory = Memory(grid.memory)
         self._addresses: dict[object, Array] = {}
-        self._alive = np.ones(self.lanes.shape, bool)
+        self._meetings = Meetings(weakref.proxy(self))
         self._ready: dict[Spot, list[Group]] = collections.defaultdict(list)
+        """By the warp's turn, then the spot."""
         self._polling: list[tuple[Group, Block]] = []
-        self._meeting: dict[Spot, list[Group]] = collections.defaultdict(list)
+        self._last_round: object = None
+        self.suspended: dict[Instruction, list[Access]] = {}
+        """The accesses of speculative loads, until it is known which threads keep the value."""
 
     def run(self, frame: Frame) -> None:
-        self._send(Group(self, self.lanes, frame, [Registers(frame.code.blank)]), frame.code.blocks[0])
+        self.start(Group(self, self.lanes, frame, [Registers(frame.code.blank)]), frame.code.blocks[0])
         while self._ready or self._wake():
             spot = min(self._ready)
             groups = self._ready.pop(spot)
             block = groups[0].frame.code.blocks[spot[-1]]
             self._execute(merge(groups, block.live), block)
+
+    def start(self, group: Group, block: Block) -> None:
+        """Sets off threads that may be of several warps."""
+        for _, part in _by_value(group, group.threads >> 5) if self.monitor.is_hostile else [(0, group)]:
+            self._send(part, block)
 
     def address(self, group: Group, name: str) -> Array:
         """Where a variable lies. Shared and local memory are laid out on first use."""
@@ -97,25 +120,35 @@ class Batch:
         if variable is None:
             raise Unsupported(f"the simulator has no `{name}`")
         if variable.space != "shared":
-            return self.allocate((name, frame.code, len(frame.path)), label(name), "local", variable.size)
+            return self.allocate((name, frame.code, len(frame.path)), STACK, "local", variable.size)
         if variable.external:
-            return self.allocate(None, "dynamic shared memory", "shared", self.grid.shared_bytes)
-        return self.allocate(name, label(name), "shared", variable.size)
+            return self.allocate(None, "DynamicSharedArray", "shared", self.grid.shared_bytes)
+        static = image.static(name)
+        return self.allocate(name, static.name, "shared", variable.size, static.element)
 
-    def allocate(self, key: object, name: str, space: str, size: int) -> Array:
+    def allocate(self, key: object, name: str, space: str, size: int, element: int = 0) -> Array:
         """The address of a region with a copy for each block or thread, which is made once for each `key`."""
         if key not in self._addresses:
             copies = len(self.lanes) if space == "shared" else self.lanes.size
-            self._addresses[key] = pointer(self.memory.add(name, space, size, copies).base)
+            region = self.memory.add(name, space, size, copies, element=element)
+            if space == "shared" and self.monitor.is_hostile:
+                region.data[...] = _JUNK
+            self._addresses[key] = pointer(region.base)
         return self._addresses[key]
 
     def _execute(self, group: Group, block: Block) -> None:
         code, registers, instruction = group.frame.code, group.registers, block.end
         self.clock += 1
         try:
+            if self._meetings.waiting:
+                self._meetings.require_none_skipped(group, block)
             if block.steps is None:
-                steps = []
+                steps, choices = list[Step](), speculation.choices(code, block)
                 for instruction, dead in zip(block.body, code.deaths(block), strict=True):
+                    for load in (load for load, choice in choices.items() if choice.at is instruction):
+                        steps.append((accesses.confirm(code, load, choices[load].condition), load, ()))
+                    if instruction in choices:
+                        steps.append((accesses.suspend(instruction), instruction, ()))
                     steps.append((decoder.action(instruction, code), instruction, dead))
                 block.steps = steps
             for action, instruction, dead in block.steps:  # noqa: B007
@@ -124,10 +157,14 @@ class Batch:
                     registers.pop(name, None)
             instruction = block.end
             self._leave(group, block)
+            self.monitor.tick()
         except BadAccess as error:
-            raise self._fault(MemoryFault, str(error), instruction, group, error.position) from None
+            raise self._fault(MemoryFault, str(error), error.hint, instruction, group, error.position) from None
+        except Overdue as error:
+            placed = (one for one in reversed([*block.body, block.end]) if one and one.place)
+            raise self._fault(KernelTimeout, error.message, error.hint, next(placed, None), group, 0) from None
         except Unsupported as error:
-            place = _place(instruction, group)
+            place = group.place(instruction)
             raise Unsupported(f"{error}{f' (line {place.line})' if place else ''}. Run this kernel on a GPU.") from None
 
     def _leave(self, group: Group, block: Block) -> None:
@@ -135,11 +172,12 @@ class Batch:
         if end is None or (end.op == "bra" and not end.guard):
             self._send(group, block.successors[0], block)
         elif end.op == "bra":
-            self._branch(group, block, _reader(code, end.guard, "pred")(group))
+            taken = _reader(code, end.guard, "pred")(group)
+            if self.monitor.log:
+                self.monitor.log.branch(group.place(end), group.lanes, taken)
+            self._branch(group, block, taken)
         elif end.op in WAITS:
-            self._meeting[(*group.frame.path, block.rank)].append(group)
-            if group.is_whole:
-                self._meet((*group.frame.path, block.rank), None)
+            self._meetings.arrive(group, block)
         elif end.op == "brx":
             for index, part in _by_value(group, _reader(code, end.operands[0], "u32")(group)):
                 self._send(part, block.successors[index], block)
@@ -150,8 +188,9 @@ class Batch:
             following = caller.code.blocks[group.frame.path[-2]].successors[0]
             self._send(Group(self, group.lanes, caller, group.stack[:-1]), following)
         else:
-            self._alive.reshape(-1)[slice(None) if group.is_whole else group.lanes] = False
-            if end.op == "exit" and not end.modifiers and self.grid.is_over():
+            self._meetings.alive.reshape(-1)[slice(None) if group.is_whole else group.lanes] = False
+            # A panic may come of a read whose racing write is still to come, and the race is the better answer.
+            if end.op == "exit" and not end.modifiers and not self.monitor.races.suspect and self.grid.is_over():
                 raise Halted
 
     def _send(self, group: Group, block: Block, origin: Block | None = None) -> None:
@@ -159,7 +198,8 @@ class Batch:
         if block.polls and origin and origin.rank >= block.rank and not group.is_whole:
             self._polling.append((group, block))
         else:
-            self._ready[(*group.frame.path, block.rank)].append(group)
+            turn = group.lanes.item(0) % self.threads >> 5 if self.monitor.is_hostile else 0
+            self._ready[(turn, *group.frame.path, block.rank)].append(group)
 
     def _branch(self, group: Group, block: Block, taken: Array) -> None:
         target, following = block.successors
@@ -176,13 +216,14 @@ class Batch:
         results = ptx.members(given.pop(0)) if given[0].startswith("(") else []
         arguments = ptx.members(given[1]) if given[1:] and given[1].startswith("(") else []
         if len(group.stack) > DEEPEST_CALL:
-            raise BadAccess(f"stack overflow: calls are nested {DEEPEST_CALL} deep", 0)
+            raise BadAccess(f"stack overflow: calls are nested {DEEPEST_CALL} deep", "End the recursion sooner.", 0)
         if given[0] in image.program.external:
             raise Unsupported(f"the simulator has no `{given[0]}` function")
         places = [self.address(group, name) for name in (*results, *arguments)]
         for address, part in _by_value(group, _reader(frame.code, given[0], "u64")(group)):
             if address not in image.callees:
-                raise self._fault(MemoryFault, f"call of {address:#x}, where there is no function", call, part, 0)
+                message = f"call of {address:#x}, where there is no function"
+                raise self._fault(MemoryFault, message, "Check where the pointer comes from.", call, part, 0)
             code = image.code(image.callees[address])
             declared = (*code.function.results[: len(results)], *code.function.parameters)
             symbols = {variable.name: place for variable, place in zip(declared, places, strict=False)}
@@ -191,68 +232,36 @@ class Batch:
 
     def _wake(self) -> bool:
         """Once nothing can run: frees the threads whose wait is over. False when every thread has finished."""
-        if self._meeting:
-            waiting = {spot: self._gathered(spot) for spot in self._meeting}
-            for spot, free in self._free(waiting).items():
-                self._meet(spot, free)
+        meetings = self._meetings
+        if meetings.waiting:
+            meetings.resolve()
+        if meetings.waiting and not self._ready:
+            if not self._polling:
+                raise meetings.deadlock("wait somewhere else", "Let all the threads wait at the same place.")
+            if self._is_going_round():
+                hint = "They wait for something that comes after the barrier. Do it before, or move the barrier."
+                raise meetings.deadlock("spin on memory that no running thread will change", hint)
         for group, block in self._polling:
             self._send(group, block)
         self._polling.clear()
-        if self._meeting and not self._ready:
-            group, block, _ = self._gathered(min(self._meeting))
-            message = "these threads wait here for others, which wait somewhere else"
-            raise self._fault(BarrierDivergence, message, block.end, group, 0)
         return bool(self._ready)
 
-    def _gathered(self, spot: Spot) -> tuple[Group, Block, warps.Meeting]:
-        groups = self._meeting[spot]
-        code = groups[0].frame.code
-        block = code.blocks[spot[-1]]
-        groups[:] = [merge(groups, block.live)]
-        return groups[0], block, _meeting(code, block.end)
-
-    def _free(self, waiting: dict[Spot, tuple[Group, Block, warps.Meeting]]) -> dict[Spot, Array]:
-        """Which lanes have been joined by all for whom they wait. Threads that have left count as come."""
-        alive = np.packbits(np.pad(self._alive, [(0, 0), (0, -self.threads % 32)]), bitorder="little").view(np.uint32)
-        # Plain barriers pair up across the arms of a branch. Threads that exchange values must be at one instruction.
-        come: dict[object, Array] = collections.defaultdict(lambda: np.zeros_like(alive))
-        kinds = {spot: spot if meeting.action else bool(meeting.members) for spot, (_, _, meeting) in waiting.items()}
-        for spot, (group, _, _) in waiting.items():
-            come[kinds[spot]] |= warps.masks(group)
-        free = {}
-        for spot, (group, _, meeting) in waiting.items():
-            absent = alive & ~come[kinds[spot]]
-            if meeting.members:
-                free[spot] = absent[warps.seats(group) >> 5] & group.flat(meeting.members(group)) == 0
-            else:
-                free[spot] = group.flat(~absent.reshape(-1, self.warps).any(axis=1)[group.blocks])
-        return free
-
-    def _meet(self, spot: Spot, free: Array | None) -> None:
-        group, block, meeting = self._gathered(spot)
-        going, staying = (group, None) if free is None else group.split(free, block.live)
-        del self._meeting[spot]
-        if staying:
-            self._meeting[spot].append(staying)
-        if going:
-            if meeting.action:
-                meeting.action(going)
-            self._send(going, block.successors[0])
+    def _is_going_round(self) -> bool:
+        """Whether the polling threads, and memory, are just as they were one round ago."""
+        states = [
+            (block, group.lanes.tobytes(), [group.registers[name].tobytes() for name in block.live])
+            for group, block in self._polling
+        ]
+        last, self._last_round = self._last_round, (self.changes, states)
+        return last == self._last_round
 
     def _fault(
-        self, kind: type[KernelFault], message: str, instruction: Instruction | None, group: Group, position: int
+        self, kind: type[KernelFault], message: str, hint: str, at: Instruction | None, group: Group, position: int
     ) -> KernelFault:
-        block, thread = divmod(int(group.lanes.reshape(-1)[position]), self.threads)
-        where = _unravel(self.first + block, self.grid.blocks), _unravel(thread, self.grid.threads)
-        return kind(message, _place(instruction, group), *where)
+        return self.monitor.fault(kind, message, group.place(at), int(group.lanes.flat[position]), hint)
 
 
-_reader = functools.lru_cache(maxsize=4096)(operands.reader)
-
-
-@functools.lru_cache(maxsize=1024)
-def _meeting(code: Code, instruction: Instruction) -> warps.Meeting:
-    return decoder.meeting(instruction, code)
+_reader = functools.lru_cache(maxsize=1024)(operands.reader)
 
 
 def _by_value(group: Group, values: Array) -> list[tuple[int, Group]]:
@@ -261,16 +270,3 @@ def _by_value(group: Group, values: Array) -> list[tuple[int, Group]]:
         return [(distinct[0], group)]
     everything, flat = frozenset(group.registers), group.flat(values)
     return [(value, group.select(np.flatnonzero(flat == value), everything)) for value in distinct]
-
-
-def _place(instruction: Instruction | None, group: Group) -> Place | None:
-    """An instruction's place in the source, or failing that the place of the call that led to it."""
-    place, frame = instruction.place if instruction else None, group.frame
-    while not place and frame.caller:
-        call = frame.caller.code.blocks[frame.path[-2]].end
-        place, frame = call.place if call else None, frame.caller
-    return place
-
-
-def _unravel(number: int, sides: Triple) -> Triple:
-    return number % sides[0], number // sides[0] % sides[1], number // (sides[0] * sides[1])

@@ -42,5 +42,5 @@ def _coordinate(group: Group, register: str, axis: int) -> Array:
     sides = grid.blocks if "ctaid" in register else grid.threads
     if register.startswith("%n") or sides[axis] == 1:
         return np.array([sides[axis] if register.startswith("%n") else 0], np.uint32)
-    linear = group.blocks + group.batch.first if register == "%ctaid" else group.threads
+    linear = group.batch.numbers[group.blocks] if register == "%ctaid" else group.threads
     return (linear // (1, sides[0], sides[0] * sides[1])[axis] % sides[axis]).astype(np.uint32)

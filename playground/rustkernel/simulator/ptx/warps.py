@@ -22,6 +22,10 @@ class Meeting:
 
     members: Reader | None
     action: Action | None = None
+    is_aligned: bool = False
+    """Whether it is a barrier that all of a block must reach by one instruction."""
+    sources: Reader | None = None
+    """For a shuffle, the lane whose value each lane takes."""
 
 
 TABLE: dict[str, Callable[[Form, Code], Meeting]] = {}
@@ -36,6 +40,26 @@ def masks(group: Group, holds: Array | None = None) -> Array:
     """For each warp of the batch, the bits of this group's lanes, or of those among them for which `holds`."""
     seated = _seated(group, np.ones(1, bool) if holds is None else holds)
     return np.packbits(seated, bitorder="little").view(np.uint32)
+
+
+def absentee(group: Group, meeting: Meeting) -> tuple[str, int] | None:
+    """What is wrong if a lane names one that is not there, and that lane's position in the group."""
+    assert meeting.members
+    members, what = meeting.members(group).astype(np.uint32), "shuffle" if meeting.sources else "vote"
+    if group.is_whole and not group.batch.threads % 32 and (members == 2**32 - 1).all():
+        return None
+    members = group.flat(members)
+    if (missing := members & ~masks(group)[seats(group) >> 5]).any():
+        at = int((missing != 0).argmax())
+        lane = (int(missing[at]) & -int(missing[at])).bit_length() - 1
+        exists = int(group.flat(group.threads)[at]) // 32 * 32 + lane < group.batch.threads
+        why = "has left the kernel, or gone another way" if exists else "this block is too small to have"
+        return f"this {what} names lane {lane} of the warp, which {why}", at
+    for lanes in (group.threads & 31, *([meeting.sources(group)] if meeting.sources else [])):
+        if (unnamed := members >> group.flat(lanes) & 1 == 0).any():
+            at = int(unnamed.argmax())
+            return f"this {what} needs lane {group.flat(lanes)[at]}, which its mask {members[at]:#010x} leaves out", at
+    return None
 
 
 def _seated(group: Group, value: Array) -> Array:
@@ -66,11 +90,11 @@ def _barrier(form: Form, code: Code) -> Meeting:
     if form.take("warp"):
         return Meeting(_members(form, code))
     form.take("cta")
-    form.take("aligned")
+    is_aligned = bool(form.take("aligned")) or form.op == "bar"
     given = form.instruction.operands
     if form.need("sync", "red") == "sync":
         form.require(len(given) == 1)
-        return Meeting(None)
+        return Meeting(None, is_aligned=is_aligned)
     how = form.need("popc", "and", "or")
     form.require(len(given) == 3)
     write, read = operands.writer(code, given[0], form.type), operands.reader(code, given[2], "pred")
@@ -81,7 +105,7 @@ def _barrier(form: Form, code: Code) -> Meeting:
         result = count if how == "popc" else count > 0 if how == "or" else count == np.bincount(blocks)
         write(group, result[group.blocks])
 
-    return Meeting(None, reduce)
+    return Meeting(None, reduce, is_aligned)
 
 
 @builds(TABLE, "shfl")
@@ -90,18 +114,22 @@ def _shuffle(form: Form, code: Code) -> Meeting:
     write, write_valid = _results(code, target, "b32")
     read_value, read_step, read_shape = (operands.reader(code, source, "s32") for source in sources)
 
-    def shuffle(group: Group) -> None:
+    def route(group: Group) -> tuple[Array, Array]:
         lane, step, shape = group.threads & 31, read_step(group) & 31, read_shape(group)
         segment = shape >> 8 & 31
         first = lane & segment
         last = first | shape & 31 & ~segment
         source = {"up": lane - step, "down": lane + step, "bfly": lane ^ step, "idx": first | step & ~segment}[mode]
         valid = source >= last if mode == "up" else source <= last
-        chosen = seats(group) + group.flat(np.where(valid, source - lane, 0))
+        return np.where(valid, source, lane), valid
+
+    def shuffle(group: Group) -> None:
+        source, valid = route(group)
+        chosen = seats(group) + group.flat(source - (group.threads & 31))
         write(group, group.shaped(_seated(group, read_value(group))[chosen]))
         write_valid(group, valid)
 
-    return Meeting(_members(form, code), shuffle)
+    return Meeting(_members(form, code), shuffle, sources=lambda group: route(group)[0])
 
 
 @builds(TABLE, "vote")

@@ -1,26 +1,37 @@
 """Views of memory, and the loads, stores and atomics through them and through tiles of pointers."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rustkernel.errors import Unsupported
 from rustkernel.simulator import atomics
+from rustkernel.simulator.access import Access, Kind, Use
 from rustkernel.simulator.memory import Array, BadAccess, Memory
+from rustkernel.simulator.monitor import Monitor
 from rustkernel.simulator.ptx.forms import builds, unsigned
 from rustkernel.simulator.tile.frames import View
 from rustkernel.simulator.tile.program import DYNAMIC, Op, Type
 
 TABLE: dict[str, Callable[..., list[Any]]] = {}
-"""Each takes the memory, the number of blocks, the operation and its operands. A BadAccess counts blocks."""
+"""Each takes a `Reach`, the operation and its operands. A BadAccess counts blocks."""
 
 _PADDING = {"NegZero": -0.0, "Nan": np.nan, "PosInf": np.inf, "NegInf": -np.inf}
 _UPDATES = ("and", "or", "xor", "add", "add", "max", "min", "max", "min", "exch")
+_WEAK, _RELAXED, _ACQUIRE, _RELEASE, _BOTH = range(5)
+
+
+class Reach(NamedTuple):
+    """Memory, for some of a batch's tile blocks."""
+
+    memory: Memory
+    monitor: Monitor
+    blocks: Array
 
 
 @builds(TABLE, "MakeTensorView")
-def _make_tensor(memory: Memory, count: int, op: Op, base: Array, *dynamic: Array) -> list[Any]:
+def _make_tensor(reach: Reach, op: Op, base: Array, *dynamic: Array) -> list[Any]:
     given = iter(dynamic)
 
     def table(sides: tuple[int, ...]) -> Array:
@@ -31,66 +42,62 @@ def _make_tensor(memory: Memory, count: int, op: Op, base: Array, *dynamic: Arra
 
 
 @builds(TABLE, "MakePartitionView", "MakeStridedView")
-def _partition(memory: Memory, count: int, op: Op, view: View) -> list[Any]:
+def _partition(reach: Reach, op: Op, view: View) -> list[Any]:
     """How it is cut up is all in its type."""
     return [view]
 
 
 @builds(TABLE, "GetTensorShape", "GetIndexSpaceShape")
-def _shape(memory: Memory, count: int, op: Op, view: View) -> list[Any]:
+def _shape(reach: Reach, op: Op, view: View) -> list[Any]:
     kind = op.given[0]
     sides = view.shape if op.name == "GetTensorShape" else -(-view.shape[:, kind.axes] // kind.steps)
     return [side.astype(made.dtype) for side, made in zip(sides.T, op.made, strict=True)]
 
 
 @builds(TABLE, "LoadViewTko")
-def _load_view(memory: Memory, count: int, op: Op, view: View, *index: Array) -> list[Any]:
+def _load_view(reach: Reach, op: Op, view: View, *index: Array) -> list[Any]:
     padding = np.array([_PADDING.get(op.given[0].padding or "", 0)]).astype(op.made[0].dtype)
-    return [_load(memory, *_tile(op.given[0], view, index), padding)]
+    return [_load(reach, op, *_tile(op.given[0], view, index), padding)]
 
 
 @builds(TABLE, "LoadPtrTko")
-def _load_pointers(
-    memory: Memory, count: int, op: Op, pointers: Array, mask: Array = None, padding: Array = None
-) -> list[Any]:
-    return [_load(memory, pointers, mask, np.zeros(1, op.made[0].dtype) if padding is None else padding)]
+def _load_pointers(reach: Reach, op: Op, pointers: Array, mask: Array = None, padding: Array = None) -> list[Any]:
+    return [_load(reach, op, pointers, mask, np.zeros(1, op.made[0].dtype) if padding is None else padding)]
 
 
 @builds(TABLE, "StoreViewTko")
-def _store_view(memory: Memory, count: int, op: Op, tile: Array, view: View, *index: Array) -> list[Any]:
+def _store_view(reach: Reach, op: Op, tile: Array, view: View, *index: Array) -> list[Any]:
     pointers, mask = _tile(op.given[1], view, index)
-    return _store(memory, count, op, pointers, tile, mask)
+    return _store(reach, op, pointers, tile, mask)
 
 
 @builds(TABLE, "StorePtrTko")
-def _store(memory: Memory, count: int, op: Op, pointers: Array, tile: Array, mask: Array = None) -> list[Any]:
+def _store(reach: Reach, op: Op, pointers: Array, tile: Array, mask: Array = None) -> list[Any]:
     shape = (max(len(pointers), len(tile), 1 if mask is None else len(mask)), *tile.shape[1:])
     flat = np.broadcast_to(tile, shape).reshape(-1)
-    for data, places, which in list(_parts(memory, np.broadcast_to(pointers, shape), mask, tile.dtype, True)):
+    for data, places, which in _parts(reach, op, np.broadcast_to(pointers, shape), mask, tile.dtype, flat):
         data[places] = flat[which]
     return []
 
 
 @builds(TABLE, "AtomicRedViewTko")
-def _reduce_view(memory: Memory, count: int, op: Op, view: View, *rest: Array) -> list[Any]:
+def _reduce_view(reach: Reach, op: Op, view: View, *rest: Array) -> list[Any]:
     pointers, mask = _tile(op.given[0], view, rest[:-1])
-    return _atomic(memory, count, op, pointers, rest[-1], *([] if mask is None else [mask]))[:0]
+    return _atomic(reach, op, pointers, rest[-1], *([] if mask is None else [mask]))[:0]
 
 
 @builds(TABLE, "AtomicRMW", "AtomicCAS")
-def _atomic(memory: Memory, count: int, op: Op, pointers: Array, *rest: Array) -> list[Any]:
+def _atomic(reach: Reach, op: Op, pointers: Array, *rest: Array) -> list[Any]:
     mode, dtype = op.attributes.get("mode"), rest[0].dtype
     how = "cas" if op.name == "AtomicCAS" else _UPDATES[mode or 0]
     tiles, masks = (rest[:2], rest[2:]) if how == "cas" else (rest[:1], rest[1:])
     # Unlike a load, each block's atomic counts even where all the blocks agree.
-    shape = (count, *pointers.shape[1:])
+    shape = (len(reach.blocks), *pointers.shape[1:])
     flats = [
         np.broadcast_to(unsigned(tile) if how == "cas" or mode in (7, 8) else tile, shape).reshape(-1) for tile in tiles
     ]
     old = np.zeros_like(flats[0])
-    for data, places, which in list(
-        _parts(memory, np.broadcast_to(pointers, shape), next(iter(masks), None), old.dtype, True)
-    ):
+    for data, places, which in _parts(reach, op, np.broadcast_to(pointers, shape), next(iter(masks), None), old.dtype):
         old[which] = atomics.apply(how, data, places, *(flat[which] for flat in flats))
     return [old.view(dtype).reshape(shape)]
 
@@ -109,30 +116,54 @@ def _tile(kind: Type, view: View, index: tuple[Array, ...]) -> tuple[Array, Arra
     return pointers.view(np.uint64), mask
 
 
-def _load(memory: Memory, pointers: Array, mask: Array | None, padding: Array) -> Array:
+def _load(reach: Reach, op: Op, pointers: Array, mask: Array | None, padding: Array) -> Array:
     shape = np.broadcast_shapes(pointers.shape, padding.shape, () if mask is None else mask.shape)
     result = np.empty(shape, padding.dtype)
     if mask is not None:
         result[...] = padding
-    for data, places, which in _parts(memory, np.broadcast_to(pointers, shape), mask, padding.dtype, False):
+    for data, places, which in _parts(reach, op, np.broadcast_to(pointers, shape), mask, padding.dtype):
         result.reshape(-1)[which] = data.take(places)
     return result
 
 
 def _parts(
-    memory: Memory, pointers: Array, mask: Array | None, dtype: Any, write: bool
-) -> Iterator[tuple[Array, Array, Any]]:
-    """Each region that is reached, the elements in it, and which of the flattened pointers lead there."""
+    reach: Reach, op: Op, pointers: Array, mask: Array | None, dtype: Any, stored: Array | None = None
+) -> list[tuple[Array, Array, Any]]:
+    """Checks an access. Gives each region reached, the elements in it, and which of the flat pointers lead there."""
     which: Any = slice(None) if mask is None else np.flatnonzero(np.broadcast_to(mask, pointers.shape))
-    addresses, shift = pointers.reshape(-1)[which], dtype.itemsize.bit_length() - 1
+    addresses, use, each = pointers.reshape(-1)[which], _use(op, dtype.itemsize), pointers[0].size
     if not addresses.size:
-        return
-    if found := memory.locate(addresses, 0, dtype.itemsize, None, write):
-        yield found[0].view(dtype)[0], found[1] >> shift, which
-        return
-    positions = np.arange(pointers.size)[which]
-    try:
-        for region, offsets, some in memory.sort(addresses, dtype.itemsize, None, write):
-            yield region.view(dtype)[0], offsets >> shift, positions[some]
-    except BadAccess as error:
-        raise BadAccess(str(error), int(positions[error.position]) // pointers[0].size) from None
+        return []
+    if found := reach.memory.locate(addresses, 0, use.size, None, use.kind.writes):
+        parts = [(*found, which)]
+    else:
+        positions = np.arange(pointers.size)[which]
+        try:
+            sorted_out = reach.memory.sort(addresses, use.size, None, use.kind.writes)
+        except BadAccess as error:
+            raise BadAccess(str(error), error.hint, int(positions[error.position]) // each) from None
+        parts = [(region, offsets, positions[some]) for region, offsets, some in sorted_out]
+    for region, offsets, some in parts:
+        if reach.monitor.watches(region):
+            values = [] if stored is None else [stored[some]]
+            if len(pointers) == len(reach.blocks):
+                blocks = reach.blocks.repeat(each)[some]
+            else:  # All the blocks share one row of pointers.
+                blocks = reach.blocks.repeat(len(offsets))
+                offsets, *values = (np.tile(one, len(reach.blocks)) for one in (offsets, *values))
+            reach.monitor.access(Access(use, op.place, region, offsets, blocks, blocks, values))
+    return [(region.view(dtype)[0], offsets >> use.size.bit_length() - 1, some) for region, offsets, some in parts]
+
+
+def _use(op: Op, size: int) -> Use:
+    is_update, writes = op.name.startswith("Atomic"), not op.name.startswith("Load")
+    order = op.attributes.get("memory_ordering_semantics") or (_RELAXED if is_update else _WEAK)
+    kind = Kind(writes, "none" if order == _WEAK else "block" if op.attributes.get("memory_scope") == 0 else "device")
+    return Use(
+        kind,
+        size,
+        observes=is_update or (order != _WEAK and not writes),
+        acquires=order in (_ACQUIRE, _BOTH),
+        releases=order in (_RELEASE, _BOTH),
+        scatters=op.name == "StorePtrTko" and order == _WEAK,
+    )

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rustkernel.errors import KernelFault, KernelPanic, MemoryFault, Triple, Unsupported
+from rustkernel.errors import KernelFault, KernelPanic, KernelTimeout, MemoryFault, Place, Triple, Unsupported
 from rustkernel.simulator.memory import Array, BadAccess, Memory
+from rustkernel.simulator.monitor import Monitor, Overdue
 from rustkernel.simulator.tile import accesses, arithmetic, frames
 from rustkernel.simulator.tile.frames import Exit, Frame
 from rustkernel.simulator.tile.program import Op, Program, Region
@@ -23,8 +24,11 @@ _CONVERSION = re.compile(r"%%|%([-+ #0]*\d*(?:\.\d+)?)[lh]*([diuxXfeEgG])|%")
 
 
 class Machine:
-    def __init__(self, program: Program, memory: Memory, statics: dict[str, int], grid: Triple) -> None:
+    def __init__(
+        self, program: Program, memory: Memory, statics: dict[str, int], grid: Triple, monitor: Monitor
+    ) -> None:
         self._program, self._memory, self._statics, self._grid = program, memory, statics, grid
+        self._monitor = monitor
         self._prints: list[str] = []
         self._print_count = 0
         self._special: dict[str, Callable[..., list[Any]]] = {
@@ -32,7 +36,9 @@ class Machine:
             "Assume": self._assume,
             "GetGlobal": lambda frame, op: [np.array([self._statics[op.attributes["name"]]], np.uint64)],
             "GetNumTileBlocks": lambda frame, op: list(np.array(grid, np.int32)[:, None]),
-            "GetTileBlockId": lambda frame, op: list(np.array(np.unravel_index(frame.blocks, grid, "F"), np.int32)),
+            "GetTileBlockId": lambda frame, op: list(
+                np.array(np.unravel_index(self._numbers[frame.blocks], grid, "F"), np.int32)
+            ),
             "Print": self._print,
             "Reduce": self._reduce,
             "Scan": self._scan,
@@ -46,7 +52,7 @@ class Machine:
         return "".join(self._prints) + (f"… and {unseen:,} more prints, which are not shown.\n" if unseen else "")
 
     def run(self, parameters: Sequence[bytes]) -> None:
-        program, blocks = self._program, math.prod(self._grid)
+        program = self._program
         (body,) = program.entry.regions
         given = [
             np.frombuffer(data, program.types[value].dtype)
@@ -57,13 +63,20 @@ class Machine:
         spins = any(inner.attributes.get("memory_ordering_semantics") for loop in loops for inner in loop.walk())
         step = 1 if spins else max(BATCH_ELEMENTS // program.largest, 1)
         with np.errstate(all="ignore"):
-            for first in range(0, blocks, step):
-                self._region(Frame(np.arange(first, min(first + step, blocks))), body, given)
+            # A tile block does about as much as a thread for every few elements of its largest tile.
+            for numbers in self._monitor.batches(step, max(program.largest // 4, 1), is_independent=not spins):
+                self._numbers = numbers
+                self._region(Frame(np.arange(len(numbers))), body, given)
 
     def _region(self, frame: Frame, region: Region, arguments: Sequence[Any]) -> list[Exit]:
         """Runs a region in a frame of its own, and gives the ways in which the blocks left it."""
         frame.update(zip(region.arguments, arguments, strict=True))
         exits: list[Exit] = []
+        try:
+            self._monitor.tick()
+        except Overdue as error:
+            place = next((op.place for op in region.body if op.place), None)
+            raise self._fault(KernelTimeout, error.message, error.hint, frame, place, 0) from None
         for op in region.body:
             operands = [frame[value] for value in op.operands]
             if op.name in _EXITS:
@@ -88,12 +101,12 @@ class Machine:
             if compute := arithmetic.TABLE.get(op.name):
                 return [compute(op, *operands)]
             if access := accesses.TABLE.get(op.name):
-                return access(self._memory, len(frame.blocks), op, *operands)
+                return access(accesses.Reach(self._memory, self._monitor, frame.blocks), op, *operands)
             if op.name not in self._special:
                 raise Unsupported(f"the simulator has no `{op.name}` operation")
             return self._special[op.name](frame, op, *operands)
         except BadAccess as error:
-            raise self._fault(MemoryFault, str(error), frame, op, error.position) from None
+            raise self._fault(MemoryFault, str(error), error.hint, frame, op.place, error.position) from None
         except Unsupported as error:
             where = f" (line {op.place.line})" if op.place else ""
             raise Unsupported(f"{str(error).split(' (line')[0]}{where}. Run this kernel on a GPU.") from None
@@ -198,11 +211,12 @@ class Machine:
 
     def _require(self, holds: Array, kind: type[KernelFault], message: str, frame: Frame, op: Op) -> None:
         if not holds.all():
-            raise self._fault(kind, message, frame, op, int(np.argmin(holds.reshape(len(holds), -1).all(1))))
+            raise self._fault(kind, message, "", frame, op.place, int(np.argmin(holds.reshape(len(holds), -1).all(1))))
 
-    def _fault(self, kind: type[KernelFault], message: str, frame: Frame, op: Op, row: int) -> KernelFault:
-        x, y, z = map(int, np.unravel_index(frame.blocks[row] % math.prod(self._grid), self._grid, "F"))
-        return kind(message, op.place, (x, y, z))
+    def _fault(
+        self, kind: type[KernelFault], message: str, hint: str, frame: Frame, place: Place | None, row: int
+    ) -> KernelFault:
+        return self._monitor.fault(kind, message, place, int(frame.blocks[row]) % len(self._numbers), hint)
 
 
 def _format(form: str, tiles: Sequence[Array]) -> str:

@@ -1,0 +1,96 @@
+"""What the safety nets cost: the race check, an isolated launch, and the memory that many edits leave behind."""
+
+import dataclasses
+import gc
+import statistics
+import sys
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from pairs import compare, read, seconds
+
+import rustkernel as rk
+from rustkernel.devices import cuda
+from rustkernel.measure.bench import duration
+from rustkernel.simulator.races import Races
+
+SAXPY = read("templates/saxpy.rs")
+
+
+def race_check() -> None:
+    matmul, saxpy = rk.compile(read("templates/matmul.rs"), "rustc").matmul, rk.compile(SAXPY, "rustc").saxpy
+
+    def unchecked(work: Callable[[], object]) -> float:
+        with mock.patch.object(Races, "access", lambda self, access: None):
+            return seconds(work)
+
+    for side in (256, 250):
+        a, b, c = np.random.default_rng(0).standard_normal((3, side, side), np.float32)
+        work = lambda: matmul[(16, 16), (16, 16)].on("sim")(a, b, side, side, c)  # noqa: B023, E731
+        title = f"tiled matmul {side}³ on the simulator, with the race check and without"
+        compare(title, lambda: seconds(work), lambda: unchecked(work), 9, speed=False, target="at most 3×")  # noqa: B023
+    for count in (1 << 20, 10 << 20):
+        x, out = np.ones((2, count), np.float32)
+        tracemalloc.start()
+        saxpy.on("sim")(2.0, x, x, out)
+        print(f"saxpy on {count:,} elements: {tracemalloc.get_traced_memory()[1] / out.nbytes:.2f}× the output's bytes")
+        tracemalloc.stop()
+
+
+def isolation() -> None:
+    import cupy
+
+    saxpy, (x, y, out) = rk.compile(SAXPY, "rustc").saxpy, cupy.ones((3, 1024), "f4")
+    there, here = saxpy.on("isolated"), saxpy.on("gpu")
+    print(f"the first isolated launch: {duration(seconds(lambda: there(2.0, x, y, out)))}")
+    rounds = [[seconds(lambda: one(2.0, x, y, out), 20) for one in (there, here)] for _ in range(41)]  # noqa: B023
+    low, middle, high = map(duration, statistics.quantiles([slow - quick for slow, quick in rounds]))
+    print(f"a warm isolated launch adds {middle} ({low} to {high}); target under 1 ms")
+
+
+def edits(count: int = 1000) -> None:
+    """Through the magic, panel and all. A GPU machine may have no Rust, so there each edit is made to the PTX."""
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from rustkernel import compilers
+
+    shell, artifact = InteractiveShell.instance(), rk.compile(SAXPY, "rustc")._library.base.artifact
+    shell.run_line_magic("load_ext", "rustkernel")
+    shell.user_ns.update(zip(("x", "y", "out"), np.ones((3, 1000), np.float32), strict=True))
+
+    def edited(request: Any, force: bool) -> Any:
+        return dataclasses.replace(
+            artifact, request=request, ptx=f"{artifact.ptx}// {request.cells[0].text[-9:]}\n"
+        ), False
+
+    marks = []
+    with (
+        mock.patch.object(shell.display_pub, "publish"),
+        mock.patch.object(compilers, "obtain", compilers.obtain if cuda.absence() else edited),
+    ):
+        for number in range(count + 200):
+            shell.run_cell_magic(
+                "rustkernel", '--compiler rustc --run "saxpy(2.0, x, y, out)"', f"{SAXPY}// {number:09}"
+            )
+            if number in (199, count + 199):
+                marks.append(memory())
+    host, gpu = ((after - before) / 2**20 for before, after in zip(*marks, strict=True))
+    on_gpu = "" if cuda.absence() else f", and the GPU's by {gpu:+.1f} MB"
+    print(
+        f"{count:,} edits and runs, after 200 others, change the host's memory by {host:+.1f} MB{on_gpu}; target flat"
+    )
+
+
+def memory() -> tuple[int, int]:
+    gc.collect()
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+    return resident, 0 if cuda.absence() else -sys.modules["cupy"].cuda.runtime.memGetInfo()[0]
+
+
+if __name__ == "__main__":
+    race_check() if cuda.absence() else isolation()
+    edits()

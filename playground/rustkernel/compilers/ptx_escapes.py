@@ -1,0 +1,32 @@
+"""Lets a thread out of a waiting loop once another has panicked, since that may be the one that it waits for."""
+
+import itertools
+import re
+
+from rustkernel import ptx, ptx_loops
+from rustkernel.compilers.ptx_panics import RECORD
+
+_BRANCH = re.compile(r"(?:@(!?)\s*([\w$%]+)\s+)?(?<![\w.$%])bra\b")
+
+
+def add(text: str) -> str:
+    """The look at the panic record is made only when a loop goes round again."""
+    if RECORD not in text:
+        return text
+    functions = ptx.parse(text).functions.values()
+    waits = {function: ptx_loops.waiting(function) for function in functions}
+    if not any(waits.values()):
+        return text
+    needs = (at in waits[one] for one in functions for at, step in enumerate(one.body) if step.op == "bra")
+    wanted = itertools.chain(needs, itertools.repeat(False))
+
+    def escape(branch: re.Match[str]) -> str:
+        if not next(wanted):
+            return branch[0]
+        look = f"{branch[0].removesuffix('bra')}ld.volatile.global.u32 %panicked, [{RECORD}];"
+        leave = "setp.ne.u32 %leave, %panicked, 0; @%leave exit;"
+        return f"{{ .reg .pred %leave; .reg .b32 %panicked; mov.u32 %panicked, 0;\n\t{look} {leave} }}\n\t{branch[0]}"
+
+    return re.sub(
+        r"//[^\n]*|\"[^\"\n]*\"|" + _BRANCH.pattern, lambda one: one[0] if one[0][0] in '/"' else escape(one), text
+    )

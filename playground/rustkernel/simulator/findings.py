@@ -1,0 +1,82 @@
+"""What the simulator's checks have found, in words. Each finding is raised, or kept as a warning."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rustkernel.errors import DataRace, KernelFault, Place, Touch, Triple, UninitializedRead
+from rustkernel.simulator.access import Use
+from rustkernel.simulator.memory import Region
+
+_MOST_WARNINGS = 10
+
+Who = Callable[[int], tuple[Triple, Triple | None]]
+"""From a thread's number in the launch to its block, and its place in that block."""
+
+
+class Party(NamedTuple):
+    use: Use
+    place: Place | None
+    thread: int
+
+
+class Findings:
+    def __init__(self, who: Who, threads: int, is_lenient: bool) -> None:
+        self._who, self._threads, self._is_lenient = who, threads, is_lenient
+        self._kept: dict[object, KernelFault] = {}
+
+    @property
+    def warnings(self) -> tuple[KernelFault, ...]:
+        return tuple(self._kept.values())
+
+    def report(self, fault: KernelFault) -> None:
+        """For a fault that the launch can outlive."""
+        if not self._is_lenient:
+            raise fault
+        self._keep(fault)
+
+    def race(self, region: Region, offset: int, first: Party, second: Party, is_harmless: bool = False) -> None:
+        index = region.index(offset, second.use.size)
+        touches = [
+            Touch(region.name, index, party.use.kind.verb, party.place, *self._who(party.thread))
+            for party in (first, second)
+        ]
+        element = f"`{region.name}[{index}]`"
+        actors = "two threads" if touches[0].thread else "two tile blocks"
+        actors = "two elements of one tile" if first.thread == second.thread else actors
+        if is_harmless:
+            message = f"{actors} write the same value to {element}, in no fixed order"
+            self._keep(DataRace(message, *touches, hint="The result does not depend on the order, but one would do."))
+            return
+        does = "write" if first.use.kind.writes and second.use.kind.writes else "use"
+        message = f"{actors} {does} {element} in no fixed order{', and one of them writes it' * (does == 'use')}"
+        self.report(DataRace(message, *touches, hint=self._remedy(first, second, region, bool(touches[0].thread))))
+
+    def unwritten(self, region: Region, offset: int, party: Party) -> UninitializedRead:
+        message = f"read of `{region.name}[{region.index(offset, party.use.size)}]`, which no thread has written"
+        hint = "Shared memory starts as whatever was left there. Write each element first, then sync_threads()."
+        return UninitializedRead(message, party.place, *self._who(party.thread), hint=hint)
+
+    def _keep(self, fault: KernelFault) -> None:
+        if len(self._kept) < _MOST_WARNINGS:
+            lines = fault.lines if isinstance(fault, DataRace) else fault.line
+            self._kept.setdefault((type(fault), lines, fault.hint), fault)
+
+    def _remedy(self, first: Party, second: Party, region: Region, has_threads: bool) -> str:
+        kinds = first.use.kind, second.use.kind
+        atomics = sum(kind.scope != "none" for kind in kinds)
+        (block, thread), (other_block, other_thread) = (divmod(one.thread, self._threads) for one in (first, second))
+        if first.thread == second.thread:
+            return "Give each element an address of its own, or use an atomic."
+        if atomics == 2:
+            return "An atomic of block scope is atomic only within its block. Use one of device scope."
+        if block != other_block:
+            advice = "Nothing orders two blocks but a release that the other acquires"
+            advice += ": give each its own elements, use atomics for both accesses, or use two launches."
+        elif first.place == second.place:
+            advice = "Give each thread an element of its own, let one thread do this, or use an atomic."
+        else:
+            advice = "Put thread::sync_threads() between the two, where every thread of the block comes"
+            advice += ", or use an atomic." if region.space != "shared" else "."
+            advice += " In a loop, one is needed each way round." * (not kinds[0].writes)
+            advice += " The threads of a warp do not keep in step." * (thread // 32 == other_thread // 32)
+        return advice + " A volatile access is not atomic." * (first.use.is_volatile and has_threads)

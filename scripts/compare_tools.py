@@ -1,0 +1,135 @@
+"""Sets the simulator's findings beside compute-sanitizer's, and its counts beside Nsight Compute's.
+
+It needs a GPU and those two programs. The tables are Markdown.
+"""
+
+import collections
+import csv
+import importlib
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rustkernel as rk
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+corpus, support = importlib.import_module("corpus"), importlib.import_module("support")
+
+TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
+# These never end on a GPU, and a panic is no concern of the sanitizer's.
+LEFT_OUT = ("waits_for_nobody", "endless_tile", "spin_for_after_the_barrier")
+METRICS = {
+    "sectors": [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("ld", "st")],
+    "conflicts": [f"l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_{op}.sum" for op in ("ld", "st")],
+}
+
+
+def launches() -> Iterator[tuple[str, rk.Kernel, tuple[Any, ...]]]:
+    patterns, x, out = support.build("patterns"), support.floats(1 << 16), np.zeros(4096, "f4")
+    for stride, shift in ((1, 0), (1, 1), (2, 0), (8, 0), (0, 0)):
+        yield f"gather, stride {stride}, shift {shift}", patterns.gather, (x, stride, shift, out)
+    for bits, stride in ((32, 1), (32, 2), (32, 32), (32, 33), (8, 8), (64, 1), (64, 2)):
+        yield (
+            f"shared u{bits}, stride {stride}",
+            patterns[f"banks_u{bits}"][8, 64],
+            (stride, np.zeros(512, f"u{bits // 8}")),
+        )
+    for side in (64, 50):
+        a = support.floats(side, side)
+        yield f"tiled matmul {side}³", support.build("matmul").matmul[(4, 4), (16, 16)], (a, a, side, side, a.copy())
+    yield "tree sum", support.build("flow").block_sums[8, 256], (np.ones(2048, "i8"), np.zeros(8, "i8"))
+
+
+def counts() -> None:
+    command = ["ncu", "--csv", "--clock-control=none", "--metrics", ",".join(map(",".join, METRICS.values()))]
+    said = subprocess.run(
+        [*command, sys.executable, __file__, "launch"], capture_output=True, text=True, check=True
+    ).stdout
+    measured: dict[int, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for row in csv.DictReader(said[said.index('"ID"') :].splitlines()):
+        kind = "sectors" if row["Metric Name"] in METRICS["sectors"] else "conflicts"
+        measured[int(row["ID"])][kind] += int(row["Metric Value"].replace(",", ""))
+    print("| kernel | sectors | Nsight Compute | bank conflicts | Nsight Compute |\n|---|---|---|---|---|")
+    for (name, kernel, args), theirs in zip(launches(), measured.values(), strict=True):
+        trace = kernel.trace(*args)
+        figures = trace.sectors, theirs["sectors"], trace.bank_conflicts, theirs["conflicts"]
+        print(f"| {name} | {' | '.join(f'{figure:,}' for figure in figures)} |")
+
+
+def sanitize(tool: str, names: list[str], is_mended: bool) -> set[str]:
+    """The kernels of which a tool complains. A launch that loses the context ends its process, and another goes on."""
+    command = [
+        "compute-sanitizer",
+        f"--tool={tool}",
+        "--print-limit=0",
+        "--show-backtrace=no",
+        "--report-api-errors=no",
+    ]
+    found = set()
+    while names:
+        arguments = [sys.executable, "-u", __file__, "mended" if is_mended else "buggy", *names]
+        said = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=240).stdout
+        parts = re.findall(r"^launching (\w+)\n(.*?)(?=^launching |\Z)", said, re.M | re.S)
+        if not parts:
+            raise SystemExit(said)
+        found |= {name for name, text in parts if re.search(r"^=+ +(at|.* access at) ", text, re.M)}
+        names = names[len(parts) :]
+    return found
+
+
+def faults() -> None:
+    names = [name for name, case in corpus.CASES.items() if name not in LEFT_OUT and case.fault is not rk.KernelPanic]
+    jobs = [(tool, names, is_mended) for is_mended in (False, True) for tool in TOOLS]
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(lambda job: sanitize(*job), jobs))
+    print("| kernel | simulator | compute-sanitizer | on the mended twin |\n|---|---|---|---|")
+    for name in names:
+        buggy, mended = (
+            ", ".join(tool for tool, flagged in zip(TOOLS, half, strict=True) if name in flagged) or "nothing"
+            for half in (found[:4], found[4:])
+        )
+        print(f"| {name} | {simulated(name)} | {buggy} | {mended} |")
+
+
+def simulated(name: str) -> str:
+    try:
+        corpus.kernel(name).on("sim")(*corpus.arguments(name))
+    except rk.KernelFault as fault:
+        return type(fault).__name__
+    return "nothing"
+
+
+def run_corpus(names: list[str], is_mended: bool) -> None:
+    import cupy
+
+    # With a pool, an access just outside an array would still be inside an allocation.
+    cupy.cuda.set_allocator(None)
+    for name in names:
+        print("launching", name)
+        corpus.kernel(name, is_mended=is_mended).on(stream=cupy.cuda.Stream.null)(
+            *(kept := corpus.arguments(name, cupy))
+        )
+        try:
+            rk.synchronize()
+        except rk.KernelPanic:
+            continue
+        del kept
+
+
+MODES: dict[str, Callable[[], object]] = {
+    "launch": lambda: [kernel.on("gpu")(*args) for _, kernel, args in launches()],
+    "buggy": lambda: run_corpus(sys.argv[2:], False),
+    "mended": lambda: run_corpus(sys.argv[2:], True),
+    "counts": counts,
+    "faults": faults,
+}
+
+if __name__ == "__main__":
+    for mode in sys.argv[1:2] or ["counts", "faults"]:
+        MODES[mode]()
