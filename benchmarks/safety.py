@@ -53,7 +53,8 @@ def isolation() -> None:
 
 
 def edits(count: int = 1000) -> None:
-    """Through the magic, panel and all. A GPU machine may have no Rust, so there each edit is made to the PTX."""
+    """Through the magic. A GPU machine may have no Rust, so there each edit is made to the PTX, with no panel."""
+    flags = '--compiler rustc --run "saxpy(2.0, x, y, out)"' + ("" if cuda.absence() else " --quiet")
     from IPython.core.interactiveshell import InteractiveShell
 
     from rustkernel import compilers
@@ -73,9 +74,7 @@ def edits(count: int = 1000) -> None:
         mock.patch.object(compilers, "obtain", compilers.obtain if cuda.absence() else edited),
     ):
         for number in range(count + 200):
-            shell.run_cell_magic(
-                "rustkernel", '--compiler rustc --run "saxpy(2.0, x, y, out)"', f"{SAXPY}// {number:09}"
-            )
+            shell.run_cell_magic("rustkernel", flags, f"{SAXPY}// {number:09}")
             if number in (199, count + 199):
                 marks.append(memory())
     host, gpu = ((after - before) / 2**20 for before, after in zip(*marks, strict=True))

@@ -7,6 +7,7 @@ import collections
 import csv
 import importlib
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -23,7 +24,8 @@ corpus, support = importlib.import_module("corpus"), importlib.import_module("su
 
 TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 # These never end on a GPU, and a panic is no concern of the sanitizer's.
-LEFT_OUT = ("waits_for_nobody", "endless_tile", "spin_for_after_the_barrier")
+LEFT_OUT = ("waits_for_nobody", "endless_tile", "spin_for_after_the_barrier", "barrier_in_each_arm")
+MOST_SECONDS = 15
 METRICS = {
     "sectors": [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("ld", "st")],
     "conflicts": [f"l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_{op}.sum" for op in ("ld", "st")],
@@ -71,10 +73,12 @@ def sanitize(tool: str, names: list[str], is_mended: bool) -> set[str]:
         "--show-backtrace=no",
         "--report-api-errors=no",
     ]
+    # Without padding, the element past the end of one array may be the first of the next.
+    command += ["--padding=256"] * (tool == "memcheck")
     found = set()
     while names:
         arguments = [sys.executable, "-u", __file__, "mended" if is_mended else "buggy", *names]
-        said = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=240).stdout
+        said = subprocess.run([*command, *arguments], capture_output=True, text=True).stdout
         parts = re.findall(r"^launching (\w+)\n(.*?)(?=^launching |\Z)", said, re.M | re.S)
         if not parts:
             raise SystemExit(said)
@@ -112,6 +116,7 @@ def run_corpus(names: list[str], is_mended: bool) -> None:
     cupy.cuda.set_allocator(None)
     for name in names:
         print("launching", name)
+        signal.alarm(MOST_SECONDS)
         corpus.kernel(name, is_mended=is_mended).on(stream=cupy.cuda.Stream.null)(
             *(kept := corpus.arguments(name, cupy))
         )

@@ -67,7 +67,7 @@ SIMT = {
     "one_past_the_end": Case(wild, "`x[256]`", 255 - i),
     "one_before_the_start": Case(wild, "`out[-1]`", i[1:]),
     "far_away": Case(wild, "none of the kernel's arrays", i),
-    "misaligned": Case(wild, "misaligned read of `x[1]`", i),
+    "misaligned": Case(wild, "misaligned read of `x[1]`", 2 * i + 1),
     "shared_too_small": Case(wild, "`SMALL[32]`", REVERSED),
     "waits_for_nobody": Case(rk.KernelTimeout, "still running", i),
     "panic_under_a_lock": Case(rk.KernelPanic, "out of bounds", [128]),

@@ -462,7 +462,8 @@ pub unsafe fn far_away(x: &[u32], out: *mut u32, flags: &Flags) {
 pub unsafe fn misaligned(x: &[u32], out: *mut u32, flags: &Flags) {
     let (t, i) = ids();
     let pair = x.as_ptr().add(i).cast::<u64>();
-    *out.add(i) = if MENDED { pair.read_unaligned() } else { pair.read_volatile() } as u32; // fault
+    let both = if MENDED { pair.read_unaligned() } else { pair.read_volatile() }; // fault
+    *out.add(i) = both as u32 + (both >> 32) as u32;
 }
 
 #[kernel]

@@ -94,6 +94,6 @@ def _table(trace: "Trace") -> str:
     for line in trace.lines:
         counts = line.reads, line.writes, line.atomics, line.sectors, line.bank_conflicts
         split = f"{line.divergent_branches:,} of {line.branches:,}" * bool(line.branches)
-        source = markup.code(line.source if len(line.source) <= 52 else line.source[:51] + "…")
+        source = markup.code(line.source if len(line.source) <= 44 else line.source[:43] + "…")
         rows.append([str(line.line or "?"), source, *(f"{count:,}" * bool(count) for count in counts), split])
     return markup.table(_COLUMNS, rows, left=(1,))
