@@ -38,6 +38,7 @@ bench: setup
 	$(BIN)/python benchmarks/safety.py
 	$(BIN)/python benchmarks/gpu.py
 	$(BIN)/python benchmarks/tiles.py
+	$(BIN)/python benchmarks/lab.py
 
 gpu-pack: setup
 	$(BIN)/python scripts/gpu_pack.py $(PACK_FLAGS)

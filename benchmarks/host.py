@@ -12,7 +12,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from pairs import compare, read, seconds
 
 import rustkernel as rk
-from rustkernel.measure.bench import duration
+from rustkernel.measure.units import duration
 
 SAXPY = read("templates/saxpy.rs")
 cuda: Any

@@ -16,7 +16,7 @@ from cuda.tile import compilation
 from pairs import compare, read, seconds
 
 import rustkernel as rk
-from rustkernel.measure.bench import duration
+from rustkernel.measure.units import duration
 
 # cuTile Python's cache is on disk, so no two runs may share a number.
 edits = itertools.count(time.time_ns())

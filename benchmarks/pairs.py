@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rustkernel.measure.bench import duration
+from rustkernel.measure.units import duration
 
 ROOT = Path(__file__).resolve().parents[1]
 Measure = Callable[[], float]

@@ -15,7 +15,7 @@ from pairs import compare, read, seconds
 
 import rustkernel as rk
 from rustkernel.devices import cuda
-from rustkernel.measure.bench import duration
+from rustkernel.measure.units import duration
 from rustkernel.simulator.races import Races
 
 SAXPY = read("templates/saxpy.rs")

@@ -1,3 +1,5 @@
+//! A matrix product by way of tiles in shared memory. Launch it in blocks of `TILE` × `TILE`.
+
 use cuda_device::thread::Runtime2DIndex;
 use cuda_device::{DisjointSlice, SharedArray, kernel, thread};
 

@@ -1,3 +1,5 @@
+//! A thread for each element of `a * x + y`.
+
 use cuda_device::{DisjointSlice, kernel, thread};
 
 #[kernel]

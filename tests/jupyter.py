@@ -14,6 +14,7 @@ class Result:
     stdout: str = ""
     stderr: str = ""
     displays: list = field(default_factory=list)
+    payload: list = field(default_factory=list)
     error: str | None = None
     traceback: str = ""
 
@@ -43,9 +44,14 @@ def started():
             elif kind == "error":
                 result.error, result.traceback = content["ename"], plain("\n".join(content["traceback"]))
 
-        client.execute_interactive(cell, output_hook=take, stop_on_error=False, timeout=600)
+        reply = client.execute_interactive(cell, output_hook=take, stop_on_error=False, timeout=600)
+        result.payload = reply["content"].get("payload", [])
         return result
 
+    def ask(request, code):
+        return getattr(client, request)(code, reply=True, timeout=60)["content"]
+
+    run.complete, run.inspect = lambda code: ask("complete", code)["matches"], lambda code: ask("inspect", code)["data"]
     try:
         client.wait_for_ready(120)
         yield run

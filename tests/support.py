@@ -12,7 +12,7 @@ import rustkernel as rk
 from rustkernel import devices
 
 ROOT = Path(__file__).parents[1]
-SAXPY = (ROOT / "templates/saxpy.rs").read_text()
+SAXPY = (ROOT / "templates/saxpy.rs").read_text().split("\n", 2)[2]
 # Fixed now, so that a module is the same whichever device a test goes on to choose.
 ARCH = devices.default_arch()
 
@@ -57,7 +57,7 @@ def output_of(code, **settings):
     return python(code, **settings).communicate()[0]
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -16,6 +16,8 @@ from support import build, floats, line_of, poison
 ORDERLY = {
     "speculated": (2, 64, [*np.where(t == 0, 3 * (i + 5), 1), *(t == 1)]),
     "gap_in_a_vector": (2, 64, (i ^ 1) + 3),
+    "copied_padding": (2, 64, np.where(t % 2, 1, i | 32)),
+    "ragged_shuffle": (1, 32, [190]),
     "early_return": (2, 64, np.where(t < 40, i + 39 - 2 * t, 9)),
     "barrier_for_some_blocks": (2, 64, i),
     "chain_of_warp_barriers": (2, 64, 7 * np.isin(t, (0, 2))),
@@ -64,6 +66,23 @@ def test_with_warnings_only_the_wrong_answer_shows(name):
         corpus.kernel(name).on("sim", checks="warn")(x, out, flags)
     assert not np.array_equal(out, corpus.expected(name))
     assert all(corpus.CASES[name].fault.__name__ in str(one.message) for one in caught)
+
+
+def test_a_lost_update_is_not_also_called_harmless():
+    with pytest.warns(UserWarning) as caught:
+        corpus.kernel("global_counter").on("sim", checks="warn")(*corpus.arguments("global_counter"))
+    assert not any("same value" in str(one.message) for one in caught)
+
+
+def test_a_local_shared_array_is_refused(compiler):
+    source = """use cuda_device::{SharedArray, kernel, thread};
+    #[kernel] pub fn k(x: &mut [u32]) {
+        let mut own: SharedArray<u32, 64> = SharedArray::UNINIT;
+        own[x[0] as usize] = 1;
+        x[0] = own[thread::threadIdx_x() as usize];
+    }"""
+    with pytest.raises(rk.CompileError, match="must be a `static mut` of its own"):
+        rk.compile(source, compiler)
 
 
 def test_a_wild_pointer_is_never_only_a_warning():

@@ -56,6 +56,10 @@ def test_a_big_launch_is_sampled_and_says_so():
     assert "Sampled: 256 of 16,384 blocks" in repr(trace)
 
 
+def test_the_first_blocks_of_a_sample_stand_only_for_themselves():
+    assert build("patterns").gather[8192, 256].trace(floats(1000), 1, 0, poison(1000)).sectors == 250
+
+
 def test_a_long_trace_keeps_whole_blocks_and_counts_all():
     a, c = floats(128, 128), poison(128, 128)
     trace = build("matmul").matmul[(8, 8), (16, 16)].trace(a, a, 128, 128, c)

@@ -1,14 +1,12 @@
 """The `%%rustkernel` and `%rustkernel` magics. `%load_ext rustkernel` registers them."""
 
-import contextlib
-import shlex
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
-from rustkernel.errors import ArgumentError
 from rustkernel.toolchain import system
+from rustkernel_magics import commands
 
 if TYPE_CHECKING:
     from rustkernel_magics.notebook import Notebook
@@ -27,7 +25,8 @@ class RustKernelMagics(Magics):
         %%rustkernel [flags]
           --run EXPR          evaluate this call, and show its panel
           --expect EXPR       what --run should write: an array, or a dict of them by name
-          --device NAME       gpu or sim
+          --partial           let elements that the kernel never wrote keep what they held
+          --device NAME       gpu, isolated or sim
           --compiler NAME     auto, rustc, oxide or cutile
           --arch sm_NN        the GPU to compile for
           -D NAME=VALUE       set a `const`
@@ -37,17 +36,26 @@ class RustKernelMagics(Magics):
           --force             build even if the cache has it
           --quiet             show only warnings and errors
 
-        %rustkernel doctor | setup | cache [clear]
+        %rustkernel new TEMPLATE | history [KERNEL] | doctor | setup | cache [clear]
         """
+        assert self.shell
         if cell is None:
-            return _command(line)
+            return commands.perform(self.shell, line)
         # Imported here, so that loading the extension does not wait for NumPy.
         from rustkernel_magics.notebook import Notebook
 
-        assert self.shell
         self._notebook = self._notebook or Notebook(self.shell)
         blank_lines = self._raw_cell.count("\n", 0, len(self._raw_cell) - len(self._raw_cell.lstrip()))
         return self._notebook.run(line, cell, first_line=blank_lines + 2)
+
+    def complete(self, line: str) -> list[str]:
+        """What may come at the end of a magic's line. IPython keeps those that fit the word begun."""
+        from rustkernel_magics import flags
+
+        magic, *words = line.split(" ")
+        if magic == "%rustkernel":
+            return commands.choices(words[0]) if words[1:] else list(commands.HELP)
+        return flags.completions(words[-2] if words[1:] else "", self._notebook.names if self._notebook else [])
 
     def remember(self, info: Any) -> None:
         """IPython drops the blank lines above a magic, which Jupyter counts when it numbers lines."""
@@ -59,15 +67,5 @@ def register(shell: InteractiveShell) -> None:
     magics = RustKernelMagics(shell)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.remember)
-
-
-def _command(line: str) -> None:
-    from rustkernel import cli
-
-    try:
-        words = shlex.split(line)
-    except ValueError as error:
-        raise ArgumentError(f"%rustkernel: {error}.") from None
-    # argparse leaves by SystemExit after it has shown --help.
-    with contextlib.suppress(SystemExit):
-        cli.perform("%rustkernel", words or ["--help"])
+    for magic in ("%%rustkernel", "%rustkernel"):
+        shell.set_hook("complete_command", lambda _, event: magics.complete(event.text_until_cursor), str_key=magic)

@@ -5,6 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass, field, fields
 
+from rustkernel import arch, compilers, devices
 from rustkernel.artifact import UNNAMED
 from rustkernel.errors import ArgumentError
 
@@ -15,6 +16,7 @@ _QUOTES = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ")
 class Flags:
     run: str | None = None
     expect: str | None = None
+    partial: bool = False
     device: str | None = None
     compiler: str = "auto"
     arch: str | None = None
@@ -30,13 +32,22 @@ class Flags:
         return {name.strip(): value for name, _, value in (text.partition("=") for text in self.define)}
 
 
+_FLAGS = {"-D" if one.name == "define" else f"--{one.name}": one.name for one in fields(Flags)}
+
+
+def completions(previous: str, cells: list[str]) -> list[str]:
+    """What may follow a word. `cells` are the named ones."""
+    values = {"--device": devices.NAMES, "--compiler": ("auto", *compilers.NAMES), "--use": cells}
+    return list({**values, "--arch": [f"sm_{number}" for number in arch.KNOWN]}.get(previous, _FLAGS))
+
+
 def parse(line: str) -> Flags:
     """Not argparse, which would take the `-x` of `--expect -x` for a flag."""
     try:
         words = iter(shlex.split(line.translate(_QUOTES)))
     except ValueError:
         raise ArgumentError("%%rustkernel: a quote is not closed. Keep the flags on the first line.") from None
-    flags, known = Flags(), {"-D" if one.name == "define" else f"--{one.name}": one.name for one in fields(Flags)}
+    flags, known = Flags(), _FLAGS
     for word in words:
         flag, has_value, value = ("-D", word[2:], word[2:]) if word.startswith("-D") else word.partition("=")
         if flag not in known:
@@ -60,6 +71,8 @@ def parse(line: str) -> Flags:
     flags.use = [name.strip() for names in flags.use for name in names.split(",")]
     if flags.expect and not flags.run:
         raise ArgumentError('%%rustkernel: --expect checks what --run writes. Add --run "kernel(arguments)".')
+    if flags.partial and not flags.expect:
+        raise ArgumentError("%%rustkernel: --partial loosens what --expect checks. Add --expect, or leave it out.")
     return flags
 
 

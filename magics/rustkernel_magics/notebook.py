@@ -16,9 +16,10 @@ from rustkernel.compilers import pasted
 from rustkernel.errors import ArgumentError, Mismatch
 from rustkernel.family import Family
 from rustkernel.kernel import Kernel
-from rustkernel.measure import check
+from rustkernel.measure import history
+from rustkernel.measure.check import Expectation
 from rustkernel.module import Module
-from rustkernel.run import Run, timed
+from rustkernel.run import Run, watching
 from rustkernel_magics.flags import Flags, parse
 
 
@@ -32,6 +33,11 @@ class Notebook:
         self._shell = shell
         self._families: weakref.WeakSet[Family] = weakref.WeakSet()
         self._shared: dict[str, _Shared] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """Of the cells that others may use."""
+        return list(self._shared)
 
     def run(self, line: str, body: str, first_line: int) -> Any:
         try:
@@ -84,6 +90,7 @@ class Notebook:
         namespace = self._shell.user_ns
         for name, kernel in built.kernels.items():
             self._families.add(kernel._family)
+            history.note(name, built._library.base.artifact)
             if keyword.iskeyword(name):
                 _warn(f"`{name}` is a Python keyword, so call this kernel as `{name}_`")
                 name += "_"
@@ -94,12 +101,11 @@ class Notebook:
             namespace[name] = kernel.on(flags.device)
 
     def _launch(self, call: str, flags: Flags) -> Any:
-        expected = check.freeze(self._evaluate("--expect", flags.expect)) if flags.expect else None
-        if flags.quiet:
+        expected = (
+            Expectation.of(self._evaluate("--expect", flags.expect), partial=flags.partial) if flags.expect else None
+        )
+        with watching(keeps_start=bool(expected) or not flags.quiet):
             result = self._evaluate("--run", call)
-        else:
-            with timed():
-                result = self._evaluate("--run", call)
         if isinstance(result, Kernel):
             raise ArgumentError(f'--run names a kernel, but does not call it. Write --run "{call}(arguments)".')
         if not isinstance(result, Run):
@@ -110,17 +116,20 @@ class Notebook:
             return None if flags.quiet else result
         devices.synchronize()
         try:
-            if flags.expect:
+            if expected:
                 result._judge(expected)
         except Mismatch:
             self._show(result, flags)
             raise
-        self._show(result, flags)
+        else:
+            self._show(result, flags)
+        finally:
+            result._forget_start()
         return None
 
     def _show(self, run: Run, flags: Flags) -> None:
         if not flags.quiet:
-            run._time()
+            run._measure()
             display(run)
 
     def _evaluate(self, flag: str, expression: str) -> Any:

@@ -25,8 +25,11 @@ if TYPE_CHECKING:
 
     from rustkernel.devices import synchronize
     from rustkernel.kernel import Kernel
-    from rustkernel.measure.bench import Timing
+    from rustkernel.measure.bench import Timing, scaling
+    from rustkernel.measure.compare import compare
+    from rustkernel.measure.play import play
     from rustkernel.measure.trace import Trace
+    from rustkernel.measure.tune import Sweep
     from rustkernel.module import Module, compile, load
     from rustkernel.run import Run
 
@@ -45,13 +48,17 @@ __all__ = [
     "Mismatch",
     "Module",
     "Run",
+    "Sweep",
     "Timing",
     "ToolchainError",
     "Trace",
     "UninitializedRead",
     "Unsupported",
+    "compare",
     "compile",
     "load",
+    "play",
+    "scaling",
     "synchronize",
 ]
 
@@ -60,6 +67,10 @@ _LAZY = {
     "Kernel": "kernel",
     "Module": "module",
     "Run": "run",
+    "Sweep": "measure.tune",
+    "compare": "measure.compare",
+    "play": "measure.play",
+    "scaling": "measure.bench",
     "Timing": "measure.bench",
     "Trace": "measure.trace",
     "compile": "module",

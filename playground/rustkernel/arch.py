@@ -9,6 +9,18 @@ DEFAULT = "sm_90"
 _SHARED = {70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _SHARED |= {100: 227, 101: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 KNOWN = tuple(_SHARED)
+# The most warps and blocks that a multiprocessor holds, where that is not 64 and 32.
+_RESIDENT = {
+    75: (32, 16),
+    86: (48, 16),
+    87: (48, 16),
+    89: (48, 24),
+    101: (48, 24),
+    110: (48, 24),
+    120: (48, 24),
+    121: (48, 24),
+}
+_QUARTER_REGISTERS = 16384
 
 
 def number(arch: str) -> int:
@@ -27,6 +39,23 @@ def for_gpu(capability: int) -> str:
 
 def shared_bytes(arch: str) -> int:
     return _SHARED[number(arch)] << 10
+
+
+def reserved_bytes(arch: str) -> int:
+    """The shared memory that CUDA keeps for itself in each block."""
+    return 1024 * (number(arch) >= 80)
+
+
+def occupancy(arch: str, threads: int, registers: int, shared: int) -> float:
+    """A quarter of a multiprocessor gives out registers in lots of 256, and shared memory comes in lots of 128."""
+    (most_warps, most_blocks), warps, reserved = (
+        _RESIDENT.get(number(arch), (64, 32)),
+        -(-threads // 32),
+        reserved_bytes(arch),
+    )
+    by_registers = 4 * (_QUARTER_REGISTERS // (256 * max(-(-registers // 8), 1))) // warps
+    by_shared = (shared_bytes(arch) + reserved) // max(shared + -shared % 128 + reserved, 1)
+    return min(most_blocks, most_warps // warps, by_registers, by_shared) * warps / most_warps
 
 
 def runs_on(arch: str, capability: int) -> bool:

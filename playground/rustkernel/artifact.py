@@ -32,6 +32,13 @@ class Request:
         """Whether the cell has a name for others to use it by, and so needs no kernel."""
         return self.cells[0].name != UNNAMED
 
+    def locate(self, line: int) -> tuple[int, int]:
+        """The cell and the line in it. cuTile-rs reads the cells end to end, and counts lines on through them."""
+        cell = 0
+        while cell + 1 < len(self.cells) and line > (length := self.cells[cell].text.count("\n") + 1):
+            cell, line = cell + 1, line - length
+        return cell, line
+
 
 @dataclass(frozen=True)
 class Site:
@@ -48,7 +55,11 @@ class Static:
     symbol: str
     name: str
     element: int = 0
-    """The bytes in an element, where the source tells."""
+    """The bytes in an element, where the source tells. In an array of arrays it is the innermost."""
+    sides: tuple[int, ...] = ()
+    """The lengths of the inner arrays."""
+    has_gaps: bool = False
+    """Whether an element may have bytes that nothing need write, as a struct or an enum may."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,9 @@ class TileCode:
     """The version of tileiras."""
     written: tuple[int, ...]
     """The positions of the entry's pointers that it writes through, whatever their Rust types say."""
+    read: tuple[int, ...]
+    atomic: tuple[int, ...]
+    remarks: str
 
     @functools.cached_property
     def asserts(self) -> bool:

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 Triple = tuple[int, int, int]
 
@@ -82,6 +83,18 @@ class ArgumentError(Error):
 
 class Mismatch(Error):
     """A kernel's result is not the expected one."""
+
+    _verdict: Any = None
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython asks more than once.
+        if verdict := vars(self).pop("_verdict", None):
+            from IPython.display import display_html
+
+            from rustkernel.views import markup, panel
+
+            display_html(markup.page(panel.maps(verdict)), raw=True)
+        return super()._render_traceback_()
 
 
 class Unsupported(Error):

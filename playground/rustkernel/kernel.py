@@ -1,31 +1,62 @@
 """A compiled kernel, and the ways to launch it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from rustkernel import devices
+from rustkernel.code import Variant
 from rustkernel.devices import cuda
 from rustkernel.errors import ArgumentError, CompileError
 from rustkernel.launch import geometry
 from rustkernel.launch.launch import Launch, Options
 from rustkernel.launch.tiles.binder import HINTS
-from rustkernel.measure import bench, check, trace
+from rustkernel.measure import bench, history, trace
 from rustkernel.measure.bench import Timing
+from rustkernel.measure.check import Expectation
 from rustkernel.measure.trace import Trace
-from rustkernel.run import Run, execute
+from rustkernel.run import Run, audit, execute
 from rustkernel.signature import Signature
 
 if TYPE_CHECKING:
     from rustkernel.family import Family
+    from rustkernel.measure.tune import Sweep
 
 
-@dataclass(frozen=True, repr=False)
-class Variant:
-    ptx: str
-    tile_ir: str | None
-    """None for a SIMT kernel."""
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _own_keywords(method: _Method) -> _Method:
+    """Says what is wrong with a method's keywords, which users mistake for the kernel's."""
+    code = method.__code__
+    known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    needed = [name for name in known[code.co_argcount - 1 :] if name not in (method.__kwdefaults__ or ())]
+
+    @functools.wraps(method)
+    def checked(self: "Kernel", *args: Any, **keywords: Any) -> Any:
+        if unknown := [name for name in keywords if name not in known]:
+            takes = f"Its own are {', '.join(known)}. " * bool(known)
+            advice = "Pass the kernel's arguments by position, and its generics and constants to .bind(…)."
+            raise ArgumentError(
+                f"{self.signature.name}.{method.__name__} has no keyword `{unknown[0]}`. {takes}{advice}"
+            )
+        if missing := [name for name in needed if name not in keywords]:
+            raise ArgumentError(f"{self.signature.name}.{method.__name__} needs `{missing[0]}=…`, by name.")
+        return method(self, *args, **keywords)
+
+    return cast(_Method, checked)
+
+
+class _Help:
+    """A docstring that, for one kernel, is its Rust signature and doc comment. That is what `kernel?` shows."""
+
+    def __init__(self, general: str | None) -> None:
+        self._general = general
+
+    def __get__(self, kernel: "Kernel | None", kind: type) -> str | None:
+        return self._general if kernel is None else f"{kernel.signature}\n\n{kernel.signature.doc}".strip()
 
 
 class Kernel:
@@ -33,6 +64,8 @@ class Kernel:
 
     `k[grid, block]`, `k.on(...)` and `k.bind(...)` give new kernels, and leave this one as it is.
     """
+
+    __doc__ = _Help(__doc__)
 
     def __init__(self, family: "Family", options: Options, bound: Mapping[str, Any]) -> None:
         self._family, self._options, self._bound = family, options, bound
@@ -51,7 +84,7 @@ class Kernel:
     def __call__(self, /, *args: Any, **keywords: Any) -> Run:
         launch, queue = self._prepare(args, keywords), self._queue
         if queue is None:
-            return execute(launch, devices.for_launch(launch))
+            return execute(launch)
         queue.enqueue(launch, self._options.stream)
         return Run(launch, queue)
 
@@ -65,6 +98,7 @@ class Kernel:
         grid, block = geometry.triple(name, "grid", shape[0]), geometry.triple(name, "block", shape[1])
         return Kernel(self._family, self._options._replace(grid=grid, block=block), self._bound)
 
+    @_own_keywords
     def on(
         self,
         device: str | None = None,
@@ -116,31 +150,70 @@ class Kernel:
             raise ArgumentError(f"{signature.name} has no generic or constant `{unknown[0]}`. {known}")
         return Kernel(self._family, self._options, {**self._bound, **keywords})
 
-    def specialize(self, /, *args: Any, **keywords: Any) -> "Variant":
+    def specialize(self, /, *args: Any, **keywords: Any) -> Variant:
         """The code that a call with these arguments would run. Nothing is launched."""
-        artifact = self._prepare(args, keywords).entry.unit.artifact
-        return Variant(artifact.ptx, artifact.tile.text if artifact.tile else None)
+        return Variant.of(self._prepare(args, keywords))
 
-    def check(self, *args: Any, expect: Any, rtol: float | None = None, atol: float | None = None) -> Run:
-        """Runs on copies, and raises `Mismatch` unless the outputs are `expect`: an array, or a dict of them."""
-        launch, expected = self._prepare(args, {}), check.freeze(expect)
-        device = devices.for_launch(launch)
-        with device.undoing(launch):
-            run = execute(launch.copy(), device)
-        run._judge(expected, rtol, atol)
-        return run
+    @_own_keywords
+    def check(
+        self, *args: Any, expect: Any, rtol: float | None = None, atol: float | None = None, partial: bool = False
+    ) -> Run:
+        """Runs on copies, and raises `Mismatch` unless the outputs are `expect`: an array, or a dict of them.
 
-    def bench(self, *args: Any) -> Timing:
-        """Times the kernel on copies, each launch from the same data."""
+        An element that the kernel never wrote is a mismatch too, unless `partial` lets it keep what it held.
+        """
+        return audit(self._prepare(args, {}), Expectation.of(expect, rtol, atol, partial))
+
+    @_own_keywords
+    def bench(self, *args: Any, flops: float | None = None, bytes: float | None = None) -> Timing:
+        """Times the kernel on copies, each launch from the same data. `flops` and `bytes` are those of one launch."""
         launch = self._prepare(args, {})
-        return bench.bench(launch, devices.for_launch(launch))
+        timing = bench.bench(launch, device := devices.for_launch(launch), flops, bytes)
+        if self.signature.name in history.versions:
+            history.record(launch, timing, device.registers(launch))
+        return timing
 
+    @_own_keywords
+    def tune(
+        self,
+        *args: Any,
+        space: Mapping[str, Any],
+        expect: Any = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        partial: bool = False,
+    ) -> "Sweep":
+        """Builds, checks and times each combination of the values in `space`, and hands back the best.
+
+        Its keys are `grid`, `block`, `shared_bytes`, and the names of `const` items, generics and hints.
+        With no `expect`, the result of the kernel as it stands is taken to be right.
+        """
+        from rustkernel.measure import tune
+
+        self._refuse_if_stale()
+        expected = tune.as_it_stands(self, args) if expect is None else expect
+        return tune.tune(self, args, space, Expectation.of(expected, rtol, atol, partial))
+
+    @_own_keywords
     def trace(self, *args: Any) -> Trace:
         """Runs on copies in the simulator, and tells which thread touched which element, and at what cost."""
         return trace.trace(self._prepare(args, {}))
 
     def __repr__(self) -> str:
         return f"<kernel {self.signature}>"
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        from rustkernel.views import code
+
+        signature, options = self.signature, self._options
+        # Any other kernel has code only for the arguments of a call.
+        if signature.generics or signature.module or self._family.is_stale:
+            return {}
+        block = options.block or signature.contract.block or (min(signature.contract.max_threads or 256, 256),)
+        variant = Variant(
+            self._family.library.base.artifact, signature, math.prod(block) or 1, options.shared_bytes or 0
+        )
+        return code.bundle(variant, self.__doc__ or "")
 
     def __reduce__(self) -> tuple[Any, ...]:
         from rustkernel import module

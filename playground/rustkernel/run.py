@@ -5,31 +5,44 @@ import dataclasses
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
-from rustkernel import errors
+from rustkernel import devices, errors
+from rustkernel.code import Variant
 from rustkernel.devices import Device, Outcome
 from rustkernel.errors import Mismatch
 from rustkernel.launch.launch import Launch
-from rustkernel.measure import bench, check
+from rustkernel.measure import bench, check, counts, coverage, history, units
 from rustkernel.measure.bench import Timing
-from rustkernel.measure.check import Verdict
+from rustkernel.measure.check import Expectation, Verdict
 
 MOST_PRINTED = 200_000
 
-_is_timed = ContextVar("is_timed", default=False)
+
+@dataclasses.dataclass
+class Watch:
+    """What is asked of the launches that are made inside `watching`."""
+
+    keeps_start: bool
+    """Each keeps a copy of the data that it starts from, and the simulator notes what it writes."""
+    hurries: bool
+    """None waits, if it can help it. These launches have been seen to work."""
+    runs: list["Run"] = dataclasses.field(default_factory=list)
 
 
-@dataclass(frozen=True)
+_watch = ContextVar[Watch | None]("watch", default=None)
+
+
+@dataclasses.dataclass(frozen=True)
 class Report:
     """All that the panel shows."""
 
     headline: str
     verdict: Verdict | None
+    progress: str
     facts: dict[str, str]
     outputs: dict[str, Any]
-    code: dict[str, str]
+    code: Variant
 
 
 class Run:
@@ -38,6 +51,7 @@ class Run:
     _verdict: Verdict | None = None
     _timing: Timing | None = None
     _before: Launch | None = None
+    _progress = ""
 
     def __init__(self, launch: Launch, device: Device, outcome: Outcome | None = None) -> None:
         self._launch, self._device, self._outcome = launch, device, outcome
@@ -58,54 +72,100 @@ class Run:
         return {buffer.parameter.name: buffer.source for buffer in self._launch.written}
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), *([self._verdict.text] if self._verdict else [])])
+        return "\n".join(filter(None, [self._headline(), self._verdict.text if self._verdict else "", self._progress]))
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         from rustkernel.views import panel
 
         return {"text/plain": repr(self), **panel.bundle(self._report())}
 
-    def _judge(self, expect: Any, rtol: float | None = None, atol: float | None = None) -> None:
-        name = self._launch.entry.signature.name
-        self._verdict = check.judge(name, self.outputs, expect, rtol, atol)
+    def _views(self) -> dict[str, Any]:
+        """The outputs as NumPy or CuPy arrays."""
+        return {buffer.parameter.name: buffer.view for buffer in self._launch.written}
+
+    def _judge(self, expected: Expectation) -> None:
+        name, marks = self._launch.entry.signature.name, self._outcome.marks if self._outcome else None
+        written = None if expected.partial else coverage.find(self._launch, self._before, self._device, marks)
+        self._verdict = check.judge(name, self._views(), expected, written)
         if not self._verdict.is_right:
             raise Mismatch(f"{name}: {self._verdict.text}")
 
-    def _time(self) -> None:
-        """Replaces the one launch's time by a steadier one, if `timed` kept the data that it started from."""
-        if self._before:
-            self._timing, self._before = bench.bench(self._before, self._device), None
+    def _measure(self) -> None:
+        """Replaces the one launch's time by steadier figures, if the data that it started from was kept."""
+        if self._before and self._outcome:
+            is_simulated = self.device == "sim"
+            self._timing = self._simulated() if is_simulated else bench.bench(self._before, self._device, is_quick=True)
+            if not self._verdict or self._verdict.is_right:
+                self._progress = history.record(self._launch, self._timing, self._device.registers(self._launch))
+
+    def _simulated(self) -> Timing:
+        assert self._outcome
+        seconds = self._outcome.seconds
+        return Timing((seconds,), "sim", None, counts.try_again(self._before or self._launch, seconds), "", 0, None)
+
+    def _forget_start(self) -> None:
+        self._before, self._outcome = None, self._outcome and dataclasses.replace(self._outcome, marks=None)
 
     def _headline(self) -> str:
         entry, verb = self._launch.entry, "ran" if self._outcome else "was queued"
         return f"{entry.signature.name} {verb} on {self._device.title(self._launch)}, compiled by {entry.unit.artifact}"
 
     def _report(self) -> Report:
-        launch, facts = self._launch, {}
-        if self._outcome and self.device == "sim":
-            facts["simulator time, not GPU speed"] = bench.duration(self._outcome.seconds)
+        launch, facts = self._launch, dict[str, str]()
+        if self._timing or (self._outcome and self.device == "sim"):
+            facts |= (self._timing or self._simulated())._facts()
         elif self._outcome:
-            seconds = self._timing.median if self._timing else self._outcome.seconds
-            how = f"median of {len(self._timing.samples)} cold launches" if self._timing else "this one launch"
-            facts[f"{how}, by CUDA events"] = bench.duration(seconds)
-            facts["counting each array once"] = bench.bandwidth(bench.traffic(launch), seconds)
+            facts["this one launch, by CUDA events"] = units.duration(seconds := self._outcome.seconds)
+            facts["bandwidth"] = units.bandwidth(bench.traffic(launch) / seconds if seconds else 0)
         if registers := self._device.registers(launch):
             facts["registers a thread"] = str(registers)
-        artifact = launch.entry.unit.artifact
-        if artifact.tile:
+        if launch.entry.unit.artifact.tile:
             facts["tile blocks"] = _sides(launch.grid)
         else:
             facts["blocks"], facts["threads a block"] = _sides(launch.grid), _sides(launch.block)
-        if shared := launch.shared_bytes + launch.entry.signature.shared_bytes:
-            facts["bytes of shared memory"] = f"{shared:,}"
-        outputs = {buffer.parameter.name: buffer.view for buffer in launch.written} if self._outcome else {}
-        code = ({"Tile IR": artifact.tile.text} if artifact.tile else {}) | {"PTX": artifact.ptx}
-        return Report(self._headline(), self._verdict, facts, outputs, code)
+        outputs = self._views() if self._outcome else {}
+        return Report(self._headline(), self._verdict, self._progress, facts, outputs, Variant.of(launch))
 
 
-def execute(launch: Launch, device: Device) -> Run:
+def execute(launch: Launch) -> Run:
     """Runs a launch to its end, shows what it printed, and raises what went wrong."""
-    before = launch.copy() if _is_timed.get() and device.NAME != "sim" else None
+    device, watch, before = devices.for_launch(launch), _watch.get(), None
+    if watch and watch.hurries and (run := _hurry(launch, device)):
+        return run
+    if watch and watch.keeps_start:
+        before, launch.is_audited = launch.copy(), True
+    run = _finish(launch, device, before)
+    if watch and watch.keeps_start:
+        watch.runs.append(run)
+    return run
+
+
+def audit(launch: Launch, expected: Expectation | None) -> Run:
+    """Runs a launch on copies, and judges it."""
+    device, copy = devices.for_launch(launch), dataclasses.replace(launch.copy(), is_audited=True)
+    with device.undoing(launch):
+        run = _finish(copy, device, launch)
+    try:
+        if expected:
+            run._judge(expected)
+    except Mismatch as mismatch:
+        mismatch._verdict = run._verdict
+        raise
+    finally:
+        run._forget_start()
+    return run
+
+
+@contextlib.contextmanager
+def watching(keeps_start: bool = False, hurries: bool = False) -> Iterator[Watch]:
+    token = _watch.set(watch := Watch(keeps_start, hurries))
+    try:
+        yield watch
+    finally:
+        _watch.reset(token)
+
+
+def _finish(launch: Launch, device: Device, before: Launch | None) -> Run:
     outcome = device.run(launch)
     if (excess := len(outcome.printed) - MOST_PRINTED) > 0:
         printed = f"{outcome.printed[:MOST_PRINTED]}\n… and {excess:,} more characters, which are not shown.\n"
@@ -121,14 +181,16 @@ def execute(launch: Launch, device: Device) -> Run:
     return run
 
 
-@contextlib.contextmanager
-def timed() -> Iterator[None]:
-    """Each run made inside keeps a copy of the data that it starts from."""
-    token = _is_timed.set(True)
-    try:
-        yield
-    finally:
-        _is_timed.reset(token)
+def _hurry(launch: Launch, device: Device) -> Run | None:
+    options = launch.options
+    if device.NAME == "sim" or options.device == "isolated" or options.timeout:
+        return None
+    if any(buffer.gpu is None for buffer in launch.buffers):
+        return None
+    from rustkernel.devices import gpu
+
+    gpu.enqueue(launch, sys.modules["cupy"].cuda.get_current_stream())
+    return Run(launch, devices.choose("gpu"))
 
 
 def _sides(sides: tuple[int, ...]) -> str:

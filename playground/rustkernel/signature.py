@@ -63,6 +63,10 @@ class Parameter:
     problem: str = ""
     """Why an opaque parameter is opaque."""
     tensor: Tensor | None = None
+    is_read: bool = True
+    """False only if the compiled kernel is sure never to read it."""
+    is_atomic: bool = False
+    """Whether the compiled kernel updates it with atomics."""
 
     @property
     def takes_width(self) -> bool:
@@ -129,6 +133,7 @@ class Signature:
     """A generic kernel has no entry. Each of its instances has, and a signature of its own."""
     module: str = ""
     """The `#[cutile::module]` that holds a tile kernel."""
+    doc: str = ""
 
     @property
     def keywords(self) -> list[str]:

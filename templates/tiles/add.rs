@@ -1,3 +1,5 @@
+//! A tile block for each tile of `x + y`.
+
 #[cutile::module]
 mod kernels {
     use cutile::core::*;

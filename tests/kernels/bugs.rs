@@ -201,6 +201,15 @@ pub unsafe fn global_counter(x: &[u32], out: *mut u32, flags: &Flags) {
 }
 
 #[kernel]
+pub unsafe fn static_counter(x: &[u32], out: *mut u32, flags: &Flags) {
+    static mut TOTAL: u32 = 0;
+    if ids().1 == 0 || !MENDED {
+        TOTAL += 1; // fault
+        *out = TOTAL.min(1);
+    }
+}
+
+#[kernel]
 pub unsafe fn local_index_for_global(x: &[u32], out: *mut u32, flags: &Flags) {
     let (t, i) = ids();
     *out.add(if MENDED { i } else { t }) = x[i]; // fault
@@ -358,6 +367,18 @@ pub unsafe fn bins_never_zeroed(x: &[u32], out: *mut u32, flags: &Flags) {
 }
 
 #[kernel]
+pub unsafe fn one_byte_of_a_word(x: &[u32], out: *mut u32, flags: &Flags) {
+    static mut WORDS: SharedArray<u32, 64> = SharedArray::UNINIT;
+    let (t, i) = ids();
+    if MENDED {
+        WORDS[t] = 0;
+    }
+    *(&raw mut WORDS[t]).cast::<u8>() = 1;
+    thread::sync_threads();
+    *out.add(i) = WORDS[63 - t]; // fault
+}
+
+#[kernel]
 pub unsafe fn no_halo(x: &[u32], out: *mut u32, flags: &Flags) {
     static mut HALO: SharedArray<[u32; 2], 65> = SharedArray::UNINIT;
     let (t, i) = ids();
@@ -376,6 +397,26 @@ pub unsafe fn barrier_in_a_branch(x: &[u32], out: *mut u32, flags: &Flags) {
         thread::sync_threads(); // fault
     }
     *out.add(i) = x[i];
+}
+
+#[kernel]
+pub unsafe fn barrier_inside_the_if(x: &[u32], out: *mut u32, flags: &Flags) {
+    static mut TREE: SharedArray<u32, 64> = SharedArray::UNINIT;
+    let ((t, i), mut half) = (ids(), thread::blockDim_x() as usize / 2);
+    TREE[t] = x[i];
+    thread::sync_threads();
+    while half > 0 {
+        if t < half {
+            TREE[t] += TREE[t + half];
+        }
+        if t < half || MENDED {
+            thread::sync_threads(); // fault
+        }
+        half /= 2;
+    }
+    if t == 0 {
+        *out.add(i) = TREE[0];
+    }
 }
 
 #[kernel]

@@ -33,6 +33,44 @@ pub unsafe fn gap_in_a_vector(x: &[u32], out: *mut u32, flags: &Flags) {
 }
 
 #[kernel]
+pub unsafe fn copied_padding(x: &[u32], out: *mut u32, flags: &Flags) {
+    static mut S: SharedArray<Option<u32>, 64> = SharedArray::UNINIT;
+    let (t, i) = ids();
+    if t < 32 {
+        S[t] = None;
+    } else if t % 2 == 0 {
+        S[t] = Some(x[i]);
+    } else {
+        S[t] = None;
+    }
+    thread::sync_threads();
+    if t < 32 {
+        S[t] = S[t].or(S[t + 32]);
+    }
+    thread::sync_threads();
+    *out.add(i) = S[t % 32].unwrap_or(1);
+}
+
+/// The last lanes take junk from outside the mask, and drop it.
+#[kernel]
+pub unsafe fn ragged_shuffle(x: &[u32], out: *mut u32, flags: &Flags) {
+    let ((t, i), count) = (ids(), x[20] as usize);
+    let mask = warp::ballot(t < count);
+    if t < count {
+        let mut sum = x[i];
+        for step in [16, 8, 4, 2, 1] {
+            let other = warp::shuffle_down_sync(mask, sum, step);
+            if t + (step as usize) < count {
+                sum += other;
+            }
+        }
+        if t == 0 {
+            *out = sum;
+        }
+    }
+}
+
+#[kernel]
 pub unsafe fn early_return(x: &[u32], out: *mut u32, flags: &Flags) {
     static mut S: SharedArray<u32, 64> = SharedArray::UNINIT;
     let (t, i) = ids();

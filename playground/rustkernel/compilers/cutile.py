@@ -4,13 +4,12 @@ import base64
 import itertools
 import json
 import re
-import struct
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rustkernel import arch
+from rustkernel import arch, cubin
 from rustkernel.artifact import Artifact, Request, TileCode
 from rustkernel.compilers import diagnostics
 from rustkernel.errors import ArgumentError, Diagnostic, Place
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
     from rustkernel.compilers.cells import Crate
 
 NAME = f"cuTile-rs {tile.VERSION}"
+
+_MAY_READ = "Load|Atomic|PtrToInt"
 
 
 def identity(request: Request) -> str:
@@ -108,6 +109,7 @@ def _variant(crate: "Crate", front_end: tile.FrontEnd, assembler: str, folder: P
         )
 
     command = [str(nvidia.require(nvidia.TILEIRAS)), f"--gpu-name={job['arch']}", "--opt-level=3", "--lineinfo"]
+    command += ["--remarks=all", "--remark-format=command-line"]
     result = process.run([*command, "-o", "kernel.cubin", "kernel.bc"], env=tile.environment(), cwd=folder)
     if result.returncode:
         at = re.search(r'"cell":(\d+):(\d+)', result.stderr)
@@ -117,13 +119,25 @@ def _variant(crate: "Crate", front_end: tile.FrontEnd, assembler: str, folder: P
         )
         place = _place(at and (int(at[1]), int(at[2])), starts) or _home(crate, name)
         raise diagnostics.refuse(f"tileiras {assembler} cannot compile {title}: {said}", request.cells, place)
-    cubin = (folder / "kernel.cubin").read_bytes()
+    machine_code = (folder / "kernel.cubin").read_bytes()
     _localise(answer["program"]["entry"], starts)
     program, checks = json.dumps(answer["program"]), json.dumps(answer["checks"])
+    written, read, atomic = (_reaching(answer["program"], names) for names in ("Store|Atomic", _MAY_READ, "Atomic"))
+    remarks = re.sub(r'"cell":(\d+):\d+', lambda at: f"line {request.locate(int(at[1]))[1]}", result.stdout.strip())
     code = TileCode(
-        answer["text"], program, checks, base64.b64encode(cubin).decode(), assembler, _written(answer["program"])
+        answer["text"],
+        program,
+        checks,
+        base64.b64encode(machine_code).decode(),
+        assembler,
+        written,
+        read,
+        atomic,
+        remarks,
     )
-    return Artifact(request, NAME, _ptx(cubin), (signature,), tile=code)
+    # `--lineinfo` leaves the PTX here. It is for reading, and cannot be loaded.
+    ptx = cubin.section(machine_code, ".nv_debug_ptx_txt").decode(errors="replace")
+    return Artifact(request, NAME, "\n".join(filter(None, ptx.split("\0"))), (signature,), tile=code)
 
 
 def _place(at: Sequence[int] | None, starts: Sequence[int]) -> Place | None:
@@ -142,8 +156,8 @@ def _localise(operation: dict[str, Any], starts: Sequence[int]) -> None:
             _localise(inner, starts)
 
 
-def _written(program: dict[str, Any]) -> tuple[int, ...]:
-    """Unsafe code can write through a `&Tensor`, as it does with atomics."""
+def _reaching(program: dict[str, Any], names: str) -> tuple[int, ...]:
+    """The entry's pointers that reach operations of these names. Unsafe code can write through a `&Tensor`."""
     (body,) = program["entry"]["regions"]
     origins, found = {value: {position} for position, value in enumerate(body["arguments"])}, set[int]()
 
@@ -154,7 +168,7 @@ def _written(program: dict[str, Any]) -> tuple[int, ...]:
                 value for value in operation["operands"] if program["types"][value]["kind"] not in ("tile", "token")
             ]
             reached = set[int]().union(*(origins.get(value, ()) for value in given))
-            if re.match("Store|Atomic", operation["name"]):
+            if re.match(names, operation["name"]):
                 found.update(reached)
             for inner in operation["regions"]:
                 origins.update(dict.fromkeys(inner["arguments"], reached))
@@ -171,13 +185,3 @@ def _home(crate: "Crate", name: str) -> Place:
 
     function = next(item for item, _ in kernels.find(crate.root, "entry") if tree.name(item) == name)
     return crate.place(tree.field(function, "name") or function)
-
-
-def _ptx(cubin: bytes) -> str:
-    """The PTX that `--lineinfo` leaves in a section of the ELF file. It is for reading, and cannot be loaded."""
-    (table,), (stride, count, names) = struct.unpack_from("<Q", cubin, 0x28), struct.unpack_from("<3H", cubin, 0x3A)
-    sections = [struct.unpack_from("<I20xQQ", cubin, table + number * stride) for number in range(count)]
-    for name, start, size in sections:
-        if cubin.startswith(b".nv_debug_ptx_txt", sections[names][1] + name):
-            return "\n".join(filter(None, cubin[start : start + size].decode(errors="replace").split("\0")))
-    return ""

@@ -7,6 +7,11 @@ from rustkernel.artifact import Cell, Request
 from rustkernel.compilers import diagnostics, llvm_markers, llvm_panics, snippets
 from rustkernel.syntax import kernels
 
+NOT_A_STATIC = (
+    "a SharedArray must be a `static mut` of its own, not a local, a field or an array element: write "
+    "`static mut TILE: SharedArray<f32, 256> = SharedArray::UNINIT;`"
+)
+
 _SHARED_MARKER = "@__rustkernel_shared"
 _SHARED = re.compile(
     rf'^(@\S+) = [\w ]*global <{{ ptr, \[16 x i8\] }}> <{{ ptr {_SHARED_MARKER}, \[16 x i8\] c"([^"]*)" }}>.*$', re.M
@@ -45,11 +50,7 @@ def internalise(ir: str) -> str:
 
 def check_optimised(ir: str, cells: Sequence[Cell]) -> None:
     if _SHARED_MARKER in ir:
-        raise diagnostics.refuse(
-            "a SharedArray must be a `static mut` of its own, not a local, a field or an array element: write "
-            "`static mut TILE: SharedArray<f32, 256> = SharedArray::UNINIT;`",
-            cells,
-        )
+        raise diagnostics.refuse(NOT_A_STATIC, cells)
 
 
 def _share(ir: str) -> str:

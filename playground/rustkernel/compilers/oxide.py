@@ -43,6 +43,7 @@ def build(request: Request) -> Artifact:
         made = {file.name: file.read_text() for file in Path(scratch).glob("cell.*") if file.suffix != ".o"}
         ir, ptx = made.get("cell.ll", ""), made.get("cell.ptx", "")
         _check_silent_failures(install, made, result.stderr)
+        _refuse_local_shared(crate)
         ptx = oxide_traps.explain(ptx, ir, made.get("cell.mir", ""), request.cells)
         ptx = oxide_places.restore(ptx, request.cells)
 
@@ -60,6 +61,16 @@ def _check_silent_failures(install: oxide.Install, made: dict[str, str], stderr:
     if "cell.ptx" in made and not any(name.endswith(".opt.ll") for name in made):
         lacks = "It needs an `opt` of the same LLVM version as its `llc`."
         raise ToolchainError(f"{install.version} did not optimise this kernel. {lacks} {install.llvm_advice}{said}")
+
+
+def _refuse_local_shared(crate: "Crate") -> None:
+    """cuda-oxide would give each thread an array of its own."""
+    from rustkernel.compilers import llvm_ir, statics
+    from rustkernel.syntax import tree
+
+    for node, _ in statics.declarations(crate.root, "let_declaration") if "SharedArray" in "".join(crate.texts) else ():
+        if re.fullmatch(r"[\w:]*SharedArray\b.*::UNINIT", tree.text(tree.field(node, "value")), re.S):
+            raise diagnostics.refuse(llvm_ir.NOT_A_STATIC, crate.request.cells, crate.place(node))
 
 
 def _unlinked(install: oxide.Install, said: str = "") -> ToolchainError:

@@ -1,4 +1,4 @@
-"""Gives a place to the stores, barriers and volatile loads in cuda-oxide's PTX, which have a neighbour's or none.
+"""Gives a place to the stores, barriers, votes and volatile loads in cuda-oxide's PTX, which have none.
 
 Each takes the first statement of its kind that the source has at or after the last place passed. That is a good guess
 and no more, and changes only the line that a fault or a trace names.
@@ -16,10 +16,12 @@ from rustkernel.errors import Place
 from rustkernel.syntax import tree
 
 _INSTRUCTION = re.compile(
-    r"\s*(?:(?P<barrier>bar(?:rier)?(?:\.cta)?\.sync)|(?P<store>st\.(?!param|local))|(?P<load>ld\.volatile))"
+    r"\s*(?:(?P<barrier>bar(?:rier)?(?:\.cta)?\.sync)|(?P<store>st\.(?!param|local))|(?P<load>ld\.volatile)"
+    r"|(?P<warp>shfl|vote|match|redux))"
 )
 _CALL = re.compile(
     r"(?P<barrier>sync_threads)|(?P<store>write\w*|store|set\w*|swap\w*|fill|copy\w*)|(?P<load>read_volatile)"
+    r"|(?P<warp>(?:shuffle|ballot|match|redux|reduce)\w*|(?:any|all)(?:_sync)?|popc)"
 )
 _RECENT = 8
 _JUMP = re.compile(r"\s*(?:@\S+ )?bra(?:\.uni)?\s+(\S+);")
@@ -77,4 +79,4 @@ def _statements(cell: int, text: str) -> Iterator[_Statement]:
 
 def _assigns(node: Node) -> bool:
     target = tree.field(node, "left") if node.type in ("assignment_expression", "compound_assignment_expr") else None
-    return target is not None and target.type not in ("identifier", "tuple_expression")
+    return target is not None and (target.type not in ("identifier", "tuple_expression") or tree.text(target).isupper())

@@ -15,7 +15,7 @@ from rustkernel.compilers import (
     ptx_lines,
     ptx_panics,
     ptx_printing,
-    ptx_writes,
+    ptx_uses,
     statics,
 )
 from rustkernel.compilers.cells import Crate
@@ -132,7 +132,7 @@ def _compiled(crate: Crate, signature: Signature, program: ptx_reader.Program) -
     is_dynamic = any(variable.space == "shared" and variable.external for variable in used)
     return dataclasses.replace(
         signature,
-        parameters=_checked(signature, entry, ptx_writes.written(program, signature.symbol)),
+        parameters=_checked(signature, entry, ptx_uses.find(program, signature.symbol)),
         traits=signature.traits + ("dynamic_shared",) * is_dynamic,
         contract=dataclasses.replace(signature.contract, block=(x, y, z) if x else None, max_threads=most),
         shared_bytes=shared,
@@ -159,7 +159,7 @@ def _sized(constant: Parameter, size: int) -> Parameter:
     return dataclasses.replace(constant, layout=None, problem="rustkernel reads its size wrongly; use a plainer type")
 
 
-def _checked(signature: Signature, entry: ptx_reader.Function, written: set[int]) -> tuple[Parameter, ...]:
+def _checked(signature: Signature, entry: ptx_reader.Function, uses: ptx_uses.Uses) -> tuple[Parameter, ...]:
     """Holds what we read in the source against what the compiler made of it, so that no misreading is launched."""
     owners = [parameter for parameter in signature.parameters for _ in parameter.sizes]
     ours = [size for parameter in signature.parameters for size in parameter.sizes]
@@ -169,11 +169,13 @@ def _checked(signature: Signature, entry: ptx_reader.Function, written: set[int]
     if ours != theirs:
         problem = f"rustkernel reads the parameters as {ours} bytes and the compiler as {theirs}; use plainer types"
         return tuple(dataclasses.replace(one, kind="opaque", problem=problem) for one in signature.parameters)
-    # Kernels cast a shared slice to atomics, and write it.
-    return tuple(
-        dataclasses.replace(one, mutable=True) if one.kind != "value" and owners.index(one) in written else one
-        for one in signature.parameters
-    )
+
+    def used(one: Parameter, at: int) -> Parameter:
+        # Kernels cast a shared slice to atomics, and write it.
+        mutable, is_atomic = one.mutable or at in uses.written, at in uses.atomic or "Atomic" in one.rust
+        return dataclasses.replace(one, mutable=mutable, is_read=at in uses.read, is_atomic=is_atomic)
+
+    return tuple(one if one.kind == "value" else used(one, owners.index(one)) for one in signature.parameters)
 
 
 def _assembled(crate: Crate, ptx: str) -> str:

@@ -4,29 +4,62 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping
 
+from tree_sitter import Node
+
 from rustkernel import ptx
 from rustkernel.artifact import Static
 from rustkernel.compilers import llvm_panics
-from rustkernel.syntax import tree, types
+from rustkernel.syntax import constants, tree, types
 from rustkernel.syntax.scopes import Scope, Unreadable
 
 
 def describe(root: Scope, program: ptx.Program, paths: Mapping[str, str]) -> Iterator[Static]:
     """`paths` has the Rust path of each variable whose symbol does not tell."""
     inside = (variable for function in program.functions.values() for variable in function.variables.values())
-    for variable in [*program.variables.values(), *inside]:
-        if variable.space in ("shared", "global", "const") and not variable.name.startswith("__rustkernel"):
-            path = paths.get(variable.name) or llvm_panics.demangle(variable.name)
-            name = re.sub(r"^constant\$_|\$\d.*", "", path.split("::")[-1])
-            # Two functions may each have a static of this name.
-            sizes = {size for size in _elements(root, name) if size and not variable.size % size}
-            yield Static(variable.name, name, sizes.pop() if len(sizes) == 1 else 0)
+    variables = [one for one in (*program.variables.values(), *inside) if one.space in ("shared", "global", "const")]
+    variables = [one for one in variables if not one.name.startswith("__rustkernel")]
+    declared = list(declarations(root, "static_item")) if variables else []
+    for variable in variables:
+        path = paths.get(variable.name) or llvm_panics.demangle(variable.name)
+        name = re.sub(r"^constant\$_|\$\d.*", "", path.split("::")[-1])
+        # cuda-oxide only numbers these, so they are known by their size.
+        is_numbered = name.startswith("__device_global")
+        named = [
+            (node, scope)
+            for node, scope in declared
+            if (tree.name(node) == name or (is_numbered and "SharedArray" not in tree.text(tree.field(node, "type"))))
+        ]
+        # Two functions may each have a static of one name.
+        fitting = {found for node, scope in named for found in _shaped(variable, node, scope)}
+        yield fitting.pop() if len(fitting) == 1 else Static(variable.name, "a static" if is_numbered else name)
 
 
-def _elements(root: Scope, name: str) -> Iterator[int]:
-    for item, scope in root.everything() if name.isidentifier() else ():
-        for node in tree.walk(item) if item.type != "mod_item" and f" {name}".encode() in (item.text or b"") else ():
-            if node.type == "static_item" and tree.name(node) == name and (kind := tree.field(node, "type")):
-                element = tree.children(tree.field(kind, "type_arguments"))[:1] or [tree.field(kind, "element") or kind]
-                with contextlib.suppress(Unreadable, RecursionError):
-                    yield types.layout(element[0], scope).size
+def declarations(root: Scope, kind: str) -> Iterator[tuple[Node, Scope]]:
+    """The nodes of a kind, in modules and in functions."""
+    for item, scope in root.everything():
+        if item.type != "mod_item":
+            yield from ((node, scope) for node in tree.walk(item) if node.type == kind)
+
+
+def _shaped(variable: ptx.Variable, item: Node, scope: Scope) -> Iterator[Static]:
+    """What the variable is if this item declares it, unless the sizes say that it does not."""
+    kind = tree.field(item, "type") or item
+    arguments = tree.children(tree.field(kind, "type_arguments")) if "SharedArray" in tree.text(kind) else []
+    element, length = (
+        arguments[:2] if arguments[1:] else (tree.field(kind, "element") or kind, tree.field(kind, "length"))
+    )
+    count = None
+    with contextlib.suppress(Unreadable):
+        count = constants.evaluate(length, scope) if length else 1
+    try:
+        layout = types.layout(element, scope)
+    except (Unreadable, RecursionError):
+        if count and not variable.size % count:
+            yield Static(variable.name, tree.name(item), variable.size // count, has_gaps=True)
+        return
+    if layout.size and (variable.size == count * layout.size if count else not variable.size % layout.size):
+        sides = []
+        while layout.element:
+            sides.append(layout.count)
+            layout = layout.element
+        yield Static(variable.name, tree.name(item), layout.size, tuple(sides), has_gaps=layout.fields is not None)

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from rustkernel import arch, settings
 from rustkernel.devices import cuda
@@ -21,6 +22,15 @@ class Outcome:
     fault: KernelFault | None
     seconds: float
     warnings: tuple[KernelFault, ...] = ()
+    marks: Mapping[int, Any] | None = None
+    """For an audited launch on the simulator: by each output's slot, whether each of its bytes was written."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    cold: tuple[float, ...]
+    warm: tuple[float, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Device(Protocol):
@@ -29,7 +39,7 @@ class Device(Protocol):
     def run(self, launch: Launch) -> Outcome:
         """Waits for the launch to end."""
 
-    def sample(self, launch: Launch) -> list[float]:
+    def sample(self, launch: Launch, is_quick: bool) -> Samples:
         """Times the launch several times, each from the same data, and leaves its arrays as they were."""
 
     def undoing(self, launch: Launch) -> contextlib.AbstractContextManager[None]:

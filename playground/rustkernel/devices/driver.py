@@ -91,6 +91,7 @@ class Module:
             self.static_sizes = {
                 name: len(one["bytes"]) for name, one in json.loads(artifact.tile.program)["globals"].items()
             }
+        self.has_state = any(not name.startswith("__rustkernel") for name in self.static_sizes)
         for symbol in {*self.static_sizes, *(one.name for one in variables)}:
             # The driver drops a variable that nothing uses.
             with contextlib.suppress(CUDADriverError):

@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from rustkernel.devices import Outcome, capture, context, cuda, driver, stopwatch
+from rustkernel.devices import Outcome, Samples, capture, context, cuda, driver, stopwatch
 from rustkernel.errors import ArgumentError, KernelFault
 from rustkernel.launch import arrays, faults, reports
 from rustkernel.launch.launch import Launch
@@ -68,7 +68,7 @@ def run(launch: Launch) -> Outcome:
         return Outcome(printed + "".join(lines), fault, cupy.cuda.get_elapsed_time(start, stop) / 1000)
 
 
-def sample(launch: Launch) -> list[float]:
+def sample(launch: Launch, is_quick: bool) -> Samples:
     with _working(launch) as function:
         original, stream = _upload(launch), cupy.cuda.get_current_stream()
         copy, statics = original.copy(), _save_statics(function.module)
@@ -76,14 +76,17 @@ def sample(launch: Launch) -> list[float]:
         def reset() -> None:
             _restore(statics)
             for source, target in zip(original.written, copy.written, strict=True):
-                target.array.data.copy_from_device_async(source.array.data, source.array.nbytes)
+                if source.parameter.is_read:
+                    target.array.data.copy_from_device_async(source.array.data, source.array.nbytes)
+
+        may_repeat = not any(buffer.parameter.is_read for buffer in launch.written) and not function.module.has_state
 
         try:
             # The first launch also finishes loading the kernel, so it is not timed.
             if fault := run(copy).fault:
                 raise fault
             with _listening(function):
-                return stopwatch.cold_samples(lambda: function.start(copy, stream), reset)
+                return stopwatch.sample(lambda: function.start(copy, stream), reset, may_repeat, is_quick)
         finally:
             if not context.lost_by:
                 _collect(function.module)

@@ -18,7 +18,7 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from rustkernel.devices import Outcome, context, cuda, driver
+from rustkernel.devices import Outcome, Samples, context, cuda, driver
 from rustkernel.devices.jobs import Argument, CannotBorrow, Introduction, Job, Lent, Reply
 from rustkernel.errors import KernelFault, KernelTimeout, ToolchainError
 from rustkernel.launch import arrays, faults
@@ -91,12 +91,13 @@ def run(launch: Launch) -> Outcome:
     return outcome
 
 
-def sample(launch: Launch) -> list[float]:
+def sample(launch: Launch, is_quick: bool) -> Samples:
     if launch.options.timeout:
         with undoing(launch):
             if fault := run(launch.copy()).fault:
                 raise fault
-    return list(_ask("sample", launch))
+    samples: Samples = _ask("sample cold" if is_quick else "sample", launch)
+    return samples
 
 
 @contextlib.contextmanager
@@ -130,7 +131,7 @@ def _gpu(launch: Launch) -> int:
 
 
 def _ask(action: str, launch: Launch, may_lend: bool = True) -> Any:
-    buffers = [one for one in launch.buffers if one.array.size] if action in ("run", "sample") else []
+    buffers = [one for one in launch.buffers if one.array.size] if action.startswith(("run", "sample")) else []
     try:
         arguments = _arguments(launch, buffers, may_lend)
     except driver.ERRORS as error:
@@ -154,7 +155,9 @@ def _ask(action: str, launch: Launch, may_lend: bool = True) -> Any:
     if reply.error:
         raise reply.error
     sent = (
-        one for one, (_, writes, memory) in zip(buffers, arguments, strict=True) if writes and type(memory) is not Lent
+        one
+        for one, (_, writes, _, memory) in zip(buffers, arguments, strict=True)
+        if writes and type(memory) is not Lent
     )
     for buffer, data in zip(sent, reply.written, strict=False):
         arrays.fill(buffer.array, data)
@@ -164,13 +167,21 @@ def _ask(action: str, launch: Launch, may_lend: bool = True) -> Any:
 def _arguments(launch: Launch, buffers: list[Buffer], may_lend: bool) -> list[Argument]:
     """Memory that CUDA IPC cannot share, such as a managed array's, goes by way of the host."""
     if launch.gpu is None or not buffers:
-        return [Argument(one.slot, one.parameter.mutable, arrays.as_bytes(one.array)) for one in buffers]
+        return [
+            Argument(one.slot, one.parameter.mutable, one.parameter.is_read, arrays.as_bytes(one.array))
+            for one in buffers
+        ]
     context.require()
     with cupy.cuda.Device(launch.gpu):
         cupy.cuda.get_current_stream().synchronize()
         lent = (may_lend and one.gpu is not None and _lend(one) for one in buffers)
         return [
-            Argument(one.slot, one.parameter.mutable, memory or arrays.as_bytes(arrays.to_host(one.array)))
+            Argument(
+                one.slot,
+                one.parameter.mutable,
+                one.parameter.is_read,
+                memory or arrays.as_bytes(arrays.to_host(one.array)),
+            )
             for one, memory in zip(buffers, lent, strict=True)
         ]
 

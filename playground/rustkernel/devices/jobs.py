@@ -19,6 +19,7 @@ class Lent(NamedTuple):
 class Argument(NamedTuple):
     slot: int
     is_written: bool
+    is_read: bool
     memory: Any
     """A `Lent`, or the bytes themselves as a NumPy array."""
 

@@ -10,14 +10,14 @@ from typing import Protocol
 
 import numpy as np
 
-from rustkernel.devices import Outcome
+from rustkernel.code import Variant
+from rustkernel.devices import Outcome, Samples
 from rustkernel.errors import ArgumentError, KernelFault, KernelPanic
 from rustkernel.launch import arrays, faults
 from rustkernel.launch.launch import Launch
 from rustkernel.simulator.log import Log
 from rustkernel.simulator.memory import Memory, Region
 from rustkernel.simulator.monitor import MOST_THREADS, Monitor
-from rustkernel.toolchain import nvidia
 
 NAME = "sim"
 
@@ -47,14 +47,13 @@ def run(launch: Launch, log: Log | None = None) -> Outcome:
     # An 8- or 16-bit atomic works on the whole 32-bit word round it, which a GPU's allocations always hold.
     ragged = [one for one in on_host.written if "Atomic" in one.parameter.rust and one.array.nbytes % 4]
     on_host = on_host.over({one: np.pad(arrays.as_bytes(one.array), (0, -one.array.nbytes % 4)) for one in ragged})
-    memory, values = Memory(loaded.memory), list(launch.values)
+    memory, values, regions = Memory(loaded.memory), list(launch.values), {}
     # The arrays are mapped in place, and the parameters packed as a GPU would get them.
     for buffer in on_host.buffers:
         parameter, data = buffer.parameter, arrays.as_bytes(buffer.array)
         element = max(parameter.layout.size if parameter.layout else buffer.array.itemsize, 1)
-        values[buffer.slot] = memory.map(
-            parameter.name, "global", data[None], data.size, parameter.mutable, element
-        ).base
+        regions[buffer.slot] = memory.map(parameter.name, "global", data[None], data.size, parameter.mutable, element)
+        values[buffer.slot] = regions[buffer.slot].base
     packed, start = launch.entry.packer.pack(*values), time.perf_counter()
     parameters = [packed[a:b] for a, b in itertools.pairwise(launch.entry.offsets)]
     is_lenient, block = bool(log) or launch.options.checks == "warn", None if artifact.tile else launch.block
@@ -64,12 +63,15 @@ def run(launch: Launch, log: Log | None = None) -> Outcome:
     for buffer, copy in zip(launch.written, on_host.written, strict=True):
         if copy.array is not buffer.array and copy.array.size:
             arrays.fill(buffer.array, copy.array)
+    marks = (
+        {one.slot: monitor.races.written(regions[one.slot]) for one in launch.written} if launch.is_audited else None
+    )
     aftermath = faults.UNHARMED if isinstance(fault, KernelPanic) else ""
     warned = tuple(faults.explain(one, artifact) for one in monitor.findings.warnings)
-    return Outcome(printed, fault and faults.explain(fault, artifact, aftermath), seconds, warned)
+    return Outcome(printed, fault and faults.explain(fault, artifact, aftermath), seconds, warned, marks)
 
 
-def sample(launch: Launch) -> list[float]:
+def sample(launch: Launch, is_quick: bool) -> Samples:
     samples: list[float] = []
     while len(samples) < 5 and sum(samples) < 1:
         with undoing(launch):
@@ -77,7 +79,7 @@ def sample(launch: Launch) -> list[float]:
         if outcome.fault:
             raise outcome.fault
         samples.append(outcome.seconds)
-    return samples
+    return Samples(tuple(samples))
 
 
 @contextlib.contextmanager
@@ -95,10 +97,8 @@ def title(launch: Launch) -> str:
 
 
 def registers(launch: Launch) -> int | None:
-    artifact = launch.entry.unit.artifact
-    return (
-        None if artifact.tile else nvidia.registers(artifact.ptx, artifact.request.arch, launch.entry.signature.symbol)
-    )
+    needs = Variant.of(launch).resources
+    return needs.registers if needs else None
 
 
 def _load(launch: Launch) -> Loaded:

@@ -20,7 +20,6 @@ from rustkernel.signature import Parameter
 
 # Opening a handle is slow, so it stays open for the next launch. But while it is open its memory cannot be freed.
 _IDLE_SECONDS, _MOST_OPEN = 1.0, 64
-_PARAMETERS = [Parameter("an array", "", "pointer", mutable=is_written) for is_written in (False, True)]
 
 
 class Worker:
@@ -51,9 +50,12 @@ class Worker:
             self._undo.enter_context(gpu.undoing(launch))
         elif job.action == "restore":
             self._undo.close()
+        elif job.action == "run":
+            return Reply(gpu.run(launch), [one.array for one in launch.written if one.gpu is None])
+        elif job.action == "registers":
+            return Reply(gpu.registers(launch))
         else:
-            result = {"run": gpu.run, "sample": gpu.sample, "registers": gpu.registers}[job.action](launch)
-            return Reply(result, [one.array for one in launch.written if one.gpu is None and job.action == "run"])
+            return Reply(gpu.sample(launch, is_quick=job.action == "sample cold"))
         return Reply()
 
     def _launch(self, job: Job) -> Launch:
@@ -62,10 +64,13 @@ class Worker:
             self._entries = {key: entry for key, entry in self._entries.items() if key in new.living}
             self._entries[job.entry] = Entry(unit, new.signature, new.codes)
         buffers = []
-        for slot, is_written, memory in job.arguments:
+        for slot, is_written, is_read, memory in job.arguments:
             array, address, home, _, _ = arrays.describe(self._borrow(memory) if isinstance(memory, Lent) else memory)
-            end = address + array.size
-            buffers.append(Buffer(_PARAMETERS[is_written], None, array, address, end, home, array.shape, slot))
+            parameter, end = (
+                Parameter("an array", "", "pointer", mutable=is_written, is_read=is_read),
+                address + array.size,
+            )
+            buffers.append(Buffer(parameter, None, array, address, end, home, array.shape, slot))
             job.values[slot] = address
         return Launch(self._entries[job.entry], *job.shape, job.values, buffers, None, job.constants, Options())
 

@@ -47,6 +47,27 @@ def to_host(given: Any) -> Any:
     return array if gpu is None else as_bytes(array).get().view(array.dtype).reshape(array.shape)
 
 
+def library(array: Any) -> Any:
+    """NumPy or CuPy, whichever the array is of."""
+    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["cupy"]
+
+
+def device(array: Any) -> contextlib.AbstractContextManager[Any]:
+    """Makes a CuPy array's GPU the current one."""
+    return contextlib.nullcontext() if library(array) is np else array.device
+
+
+def numbers(array: Any, into: Any) -> Any:
+    """A NumPy or CuPy array as one of the library `into`, in a type that it can compute with."""
+    array = to_host(array) if into is np else array
+    if not is_narrow(array):
+        return into.asarray(array)
+    bits = np.dtype(f"u{array.itemsize}")
+    with np.errstate(invalid="ignore"):
+        values = np.arange(1 << 8 * bits.itemsize, dtype=bits).view(array.dtype).astype(np.float32)
+    return into.asarray(values)[into.asarray(array.view(bits))]
+
+
 def fill(array: Any, data: Any) -> None:
     """Sets a NumPy or CuPy array's bytes from the start of a NumPy array's."""
     target, source = as_bytes(array), as_bytes(data)[: array.nbytes]
@@ -63,19 +84,17 @@ def strided(array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any
 
 
 def as_bytes(array: Any) -> Any:
-    return (
-        array.view(f"u{array.itemsize}").ravel().view(np.uint8) if _is_narrow(array) else array.ravel().view(np.uint8)
-    )
+    return array.view(f"u{array.itemsize}").ravel().view(np.uint8) if is_narrow(array) else array.ravel().view(np.uint8)
 
 
-def _is_narrow(array: Any) -> bool:
+def is_narrow(array: Any) -> bool:
     """Whether its type is one of ml_dtypes', for which CuPy has few kernels."""
     return bool(array.dtype.type.__module__ == "ml_dtypes")
 
 
 def copy(array: Any) -> Any:
     """A copy of a NumPy or CuPy array, on the same device."""
-    with contextlib.nullcontext() if isinstance(array, np.ndarray) else array.device:
+    with device(array):
         return as_bytes(array).copy().view(array.dtype).reshape(array.shape)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from rustkernel import arch
 from rustkernel.errors import ArgumentError, Triple
 from rustkernel.launch.launch import Buffer, Options
-from rustkernel.signature import Signature
+from rustkernel.signature import Signature, Space
 
 MOST_THREADS = 1024
 LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
@@ -35,8 +35,9 @@ class Planner:
     def __init__(self, signature: Signature, target: str) -> None:
         self._signature, self._arch = signature, target
         arrays = [parameter for parameter in signature.parameters if parameter.kind != "value"]
-        self._output = next((position for position, parameter in enumerate(arrays) if parameter.space), None)
-        self._space = None if self._output is None else arrays[self._output].space
+        outputs = sorted((at for at, one in enumerate(arrays) if one.mutable), key=lambda at: not arrays[at].space)
+        self._output = outputs[0] if outputs else None
+        self._space = arrays[outputs[0]].space if outputs else None
         self._checked = functools.lru_cache(maxsize=256)(self._check)
 
     def plan(self, options: Options, buffers: Sequence[Buffer]) -> Plan:
@@ -50,7 +51,7 @@ class Planner:
         self, grid: Triple | None, block: Triple | None, shared: int | None, shape: tuple[int, ...] | None
     ) -> Plan:
         if grid is None or block is None:
-            grid, block = self._default(shape)
+            grid, block = self._default(shape, block)
         contract, traits, threads = self._signature.contract, self._signature.traits, math.prod(block)
         for what, sides in (("grid", grid), ("block", block)):
             if any(side > most for side, most in zip(sides, LIMITS[what], strict=True)):
@@ -98,18 +99,20 @@ class Planner:
             )
         return given
 
-    def _default(self, shape: tuple[int, ...] | None) -> tuple[Triple, Triple]:
-        """One thread for each element, tile or warp's share of the first DisjointSlice."""
-        contract, traits, space = self._signature.contract, self._signature.traits, self._space
+    def _default(self, shape: tuple[int, ...] | None, given: Triple | None) -> tuple[Triple, Triple]:
+        """A thread for each element, tile or warp's share of the first DisjointSlice, or with a block any output."""
+        contract, traits, space = self._signature.contract, self._signature.traits, self._space or (given and Space())
         if shape is None or space is None:
             raise self._guess("it has no DisjointSlice to size the launch by")
-        if not contract.block and {"shared", "dynamic_shared", "raw_indices"}.intersection(traits):
+        if not (given or contract.block) and {"shared", "dynamic_shared", "raw_indices"}.intersection(traits):
             uses = "block or thread indices" if "shared" not in traits else "shared memory"
             raise self._guess(f"it uses {uses}, so its result may depend on the block")
         is_flat = space.rank == 1 and ("index_1d" in traits or not ("rows" in traits or contract.domain > 1))
         most = min(contract.max_threads or 256, 256)
-        block = contract.block or ((most, 1, 1) if is_flat or most < 16 else (16, most // 16, 1))
+        block = given or contract.block or ((most, 1, 1) if is_flat or most < 16 else (16, most // 16, 1))
         length = math.prod(shape)
+        if 0 in block:
+            return (1, 1, 1), block
         if block[2] > 1 or contract.domain > 2:
             raise self._guess("it is a 3-D kernel")
         if is_flat and block[1] == 1:

@@ -87,6 +87,8 @@ class Launch:
     constants: Mapping[str, bytes]
     """What constant memory must hold, by PTX name."""
     options: Options
+    is_audited: bool = False
+    """Whether the simulator is to say which bytes it wrote."""
 
     def over(self, replacements: Mapping[Buffer, Any]) -> "Launch":
         """The same launch with some arrays replaced by others like them."""

@@ -38,10 +38,10 @@ def from_driver(artifact: Artifact, lines: Sequence[str]) -> KernelPanic | None:
     said = next(filter(None, map(_ASSERTION.search, lines)), None)
     if not said:
         return None
-    cells, cell, line = artifact.request.cells, 0, int(said["line"])
-    while cell + 1 < len(cells) and line > (length := cells[cell].text.count("\n") + 1):
-        cell, line = cell + 1, line - length
-    place, block = Place(cell, line, 0), (int(said["x"]), int(said["y"]), int(said["z"]))
+    place, block = (
+        Place(*artifact.request.locate(int(said["line"])), 0),
+        (int(said["x"]), int(said["y"]), int(said["z"])),
+    )
     return KernelPanic(said["message"], place, block)
 
 

@@ -1,51 +1,140 @@
-"""How long a launch takes."""
+"""How long a launch takes, and how that stands beside what the device can do."""
 
+import numbers
 import statistics
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from rustkernel.devices import Device
+from rustkernel.errors import ArgumentError
 from rustkernel.launch.launch import Launch
+from rustkernel.measure import counts, units
+from rustkernel.measure.counts import Counts
 
 
 @dataclass(frozen=True)
 class Timing:
-    """A kernel's times, in seconds. On a GPU each is one launch with a cold L2 cache, between CUDA events."""
+    """A kernel's times, in seconds. On a GPU each sample is one launch with a cold L2 cache, between CUDA events."""
 
     samples: tuple[float, ...]
     device: str
-    """ "gpu" or "sim". The simulator's time says nothing of a GPU's."""
-    _title: str
-    _bytes: int
+    """ "gpu", "isolated" or "sim". The simulator's time says nothing of a GPU's."""
+    warm: float | None
+    """The median with the data left in the cache. None on the simulator."""
+    counts: Counts | None
+    """None on a GPU."""
+    _headline: str
+    _bytes: float
+    _flops: float | None
+    _peaks: tuple[float | None, float | None] = (None, None)
+    """The device's measured bytes and floating-point operations a second."""
+    _notes: tuple[str, ...] = field(default=())
 
     @property
     def median(self) -> float:
         return statistics.median(self.samples)
 
+    @property
+    def spread(self) -> float:
+        """The distance between the quartiles, over the median."""
+        return spread(self.samples)
+
     def __repr__(self) -> str:
+        if self.counts:
+            return f"{self.counts}; {units.duration(self.median)} in the simulator, which says nothing of GPU speed"
+        figures = (f"{value} {label}" for label, value in self._facts().items())
+        return "\n".join([self._headline, *figures, *self._notes])
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        from rustkernel.views import timings
+
+        return {"text/plain": repr(self), "text/html": timings.timing(self)}
+
+    def _facts(self) -> dict[str, str]:
         if self.device == "sim":
-            return f"{duration(self.median)} in the simulator, which says nothing of GPU speed"
-        spread = f"{duration(min(self.samples))} to {duration(max(self.samples))}"
-        how = f"median of {len(self.samples)} cold launches ({spread})"
-        return f"{duration(self.median)}, {bandwidth(self._bytes, self.median)}, on {self._title}: {how}"
+            return (self.counts.facts if self.counts else {}) | {
+                "simulator time, not GPU speed": units.duration(self.median)
+            }
+        facts = {f"cold, ±{self.spread / 2:.1%} over {len(self.samples)} launches": units.duration(self.median)}
+        facts |= {"warm": units.duration(self.warm)} if self.warm else {}
+        for amount, peak, unit in zip(
+            (self._bytes, self._flops), self._peaks, (units.bandwidth, units.flops), strict=True
+        ):
+            if amount and self.median:
+                share = f"{amount / self.median / peak:.0%} of the measured {unit(peak)}" if peak else "a second"
+                facts[share if peak else f"{unit.__name__}, with no peak measured"] = unit(amount / self.median)
+        return facts
 
 
-def bench(launch: Launch, device: Device) -> Timing:
-    return Timing(tuple(device.sample(launch)), device.NAME, device.title(launch), traffic(launch))
+@dataclass(frozen=True)
+class Scaling:
+    """Timings over a range of sizes. It displays as a plot."""
+
+    sizes: tuple[float, ...]
+    timings: tuple[Timing, ...]
+
+    def __repr__(self) -> str:
+        figures = (one.counts or units.duration(one.median) for one in self.timings)
+        rows = (f"{size:,}: {figure}" for size, figure in zip(self.sizes, figures, strict=True))
+        return "\n".join([self.timings[0]._headline, *rows])
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        from rustkernel.views import timings
+
+        return {"text/plain": repr(self), "text/html": timings.scaling(self)}
+
+
+def bench(launch: Launch, device: Device, flops: Any = None, moved: Any = None, is_quick: bool = False) -> Timing:
+    """`is_quick` leaves out all but the cold samples."""
+    name, artifact = launch.entry.signature.name, launch.entry.unit.artifact
+    for label, amount in (("flops", flops), ("bytes", moved)):
+        if amount is not None and (
+            isinstance(amount, bool) or not isinstance(amount, numbers.Real) or not float(amount) > 0
+        ):
+            raise ArgumentError(
+                f"{name}: `{label}` is how many one launch needs, but it got {amount!r}. Pass a number."
+            )
+    samples, moved = device.sample(launch, is_quick), moved or traffic(launch)
+    headline = f"{name} timed on {device.title(launch)}, compiled by {artifact}"
+    if device.NAME == "sim":
+        return Timing(samples.cold, "sim", None, counts.take(launch), headline, moved, flops)
+    from rustkernel.devices import peaks
+
+    limits = peaks.bandwidth(launch.gpu), peaks.flops(launch.gpu, _arithmetic(launch)) if flops else None
+    warm = statistics.median(samples.warm) if samples.warm else None
+    return Timing(samples.cold, device.NAME, warm, None, headline, moved, flops, limits, samples.notes)
+
+
+def scaling(bench: Callable[[Any], Timing], sizes: Iterable[float]) -> Scaling:
+    """Calls `bench(n)` for each size, as in `rk.scaling(lambda n: k.bench(cupy.ones(n, "f4")), sizes)`."""
+    sizes = tuple(sizes) if isinstance(sizes, Iterable) else ()
+    if not sizes or not all(isinstance(size, numbers.Real) and size > 0 for size in sizes) or not callable(bench):
+        raise ArgumentError("scaling takes a function and some sizes above 0, as in rk.scaling(f, [1000, 10000]).")
+    timings = []
+    for size in sizes:
+        if not isinstance(timing := bench(size), Timing):
+            raise ArgumentError(f"scaling: the function gave a {type(timing).__name__}. Make it return k.bench(…).")
+        timings.append(timing)
+    return Scaling(sizes, tuple(timings))
 
 
 def traffic(launch: Launch) -> int:
-    """The bytes behind GB/s: each array once, whatever the kernel does with it."""
-    return sum(buffer.view.nbytes for buffer in launch.buffers)
+    """The bytes behind GB/s: each array once, and twice if the kernel both reads and writes it."""
+    passes = (
+        1 + (one.parameter.mutable and one.parameter.is_read and not one.parameter.is_atomic) for one in launch.buffers
+    )
+    return sum(buffer.view.nbytes * count for buffer, count in zip(launch.buffers, passes, strict=True))
 
 
-def duration(seconds: float) -> str:
-    scale, unit = next((row for row in ((1, "s"), (1e-3, "ms")) if seconds >= row[0]), (1e-6, "µs"))
-    return f"{_three_digits(seconds / scale)} {unit}"
+def spread(samples: Sequence[float]) -> float:
+    low, middle, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else (0, 0, 0)
+    return (high - low) / middle if middle else 0
 
 
-def bandwidth(count: int, seconds: float) -> str:
-    return f"{_three_digits(count / seconds / 1e9 if seconds else 0)} GB/s"
-
-
-def _three_digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+def _arithmetic(launch: Launch) -> str:
+    """Which units set the roof."""
+    dtypes = {buffer.array.dtype.name for buffer in launch.buffers}
+    if "mma" in launch.entry.unit.artifact.ptx and dtypes - {"float32", "float64", "int32"}:
+        return "tensor"
+    return "f64" if "float64" in dtypes else "f32"

@@ -1,8 +1,9 @@
 """Whether a kernel's outputs are the expected ones."""
 
+import math
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,55 @@ import numpy as np
 from rustkernel.errors import ArgumentError
 from rustkernel.launch import arrays
 from rustkernel.launch.arrays import Refusal
+from rustkernel.measure import accuracy
+from rustkernel.measure.accuracy import Accuracy
+from rustkernel.measure.coverage import Coverage
 
-# Relative tolerances by the bytes in a float: room for a long sum taken in another order.
-_TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-10}
-_NARROW = {"bfloat16": 3e-2, "float8_e4m3fn": 0.13, "float8_e5m2": 0.26, "float8_e8m0fnu": 0.5}
+_MAP_SIDE, _MAP_LENGTH = 256, 600
+
+
+@dataclass(frozen=True)
+class Expectation:
+    values: Any
+    """An array, or a dict of them, which no launch can change."""
+    rtol: float | None = None
+    atol: float | None = None
+    partial: bool = False
+
+    @classmethod
+    def of(cls, expect: Any, rtol: Any = None, atol: Any = None, partial: Any = False) -> "Expectation":
+        for label, tolerance in (("rtol", rtol), ("atol", atol)):
+            if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
+                raise ArgumentError(f"`{label}` must be a number from 0 up, but it got {tolerance!r}.")
+        return cls(freeze(expect), rtol, atol, bool(partial))
+
+
+@dataclass(frozen=True)
+class Map:
+    """Where an array is wrong. Each cell has the worst state of the elements that it stands for."""
+
+    cells: Any
+    shape: tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Verdict:
     is_right: bool
     text: str
+    errors: tuple[float, float, float | None] = (0, 0, None)
+    """The largest absolute and relative errors, and the largest in ULPs."""
+    maps: dict[str, Map] = field(default_factory=dict)
 
 
 def freeze(expect: Any) -> Any:
-    """An expectation as NumPy arrays of its own, which no launch can change."""
+    """Copies as NumPy or CuPy arrays."""
     if isinstance(expect, Mapping):
         return {name: freeze(value) for name, value in expect.items()}
     try:
-        array = np.array(arrays.to_host(expect) if arrays.is_array(expect) else expect)
-    except (Refusal, ValueError):
+        # Only its values are wanted, so a tensor's gradient is no obstacle.
+        given = expect.detach() if hasattr(expect, "requires_grad") else expect
+        array = arrays.copy(arrays.describe(given)[0]) if arrays.is_array(given) else np.array(given)
+    except (Refusal, ValueError, TypeError):
         array = np.array(None)
     if array.dtype.kind not in "biufcV":
         raise ArgumentError(
@@ -38,18 +69,22 @@ def freeze(expect: Any) -> Any:
     return array
 
 
-def judge(name: str, outputs: Mapping[str, Any], expect: Any, rtol: float | None, atol: float | None) -> Verdict:
-    """Compares a kernel's outputs with an expectation that `freeze` has made."""
-    for label, tolerance in (("rtol", rtol), ("atol", atol)):
-        if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
-            raise ArgumentError(f"{name}: `{label}` must be a number from 0 up, but it got {tolerance!r}.")
-    verdicts = [
-        _compare(label, got, wanted, rtol, atol)
-        for key, expected in _by_name(name, outputs, expect).items()
-        for label, got, wanted in _fields(name, key, arrays.to_host(outputs[key]), expected)
-    ]
+def judge(name: str, outputs: Mapping[str, Any], expected: Expectation, coverage: Coverage | None = None) -> Verdict:
+    """`outputs` are NumPy or CuPy arrays."""
+    verdicts = []
+    for key, wanted in _by_name(name, outputs, expected.values).items():
+        skip = coverage.unwritten.get(key) if coverage else None
+        for label, got, part in _fields(name, key, outputs[key], wanted):
+            mask = None if skip is None else np.broadcast_to(skip[(..., *[None] * (got.ndim - skip.ndim))], got.shape)
+            verdicts.append(_verdict(label, got, part, accuracy.measure(got, part, expected.rtol, expected.atol, mask)))
+        if doubtful := coverage and coverage.doubtful.get(key):
+            said = f"{doubtful:,} kept their old values, and a GPU does not tell whether they were written."
+            verdicts.append(Verdict(True, said))
     wrong = [verdict for verdict in verdicts if not verdict.is_right]
-    return Verdict(not wrong, " ".join(verdict.text for verdict in wrong or verdicts))
+    absolute, relative, ulps = zip(*(verdict.errors for verdict in verdicts), strict=True)
+    errors = max(absolute), max(relative), max((one for one in ulps if one is not None), default=None)
+    maps = {label: one for verdict in wrong for label, one in verdict.maps.items()}
+    return Verdict(not wrong, " ".join(verdict.text for verdict in wrong or verdicts), errors, maps)
 
 
 def _by_name(name: str, outputs: Mapping[str, Any], expect: Any) -> Mapping[str, Any]:
@@ -69,8 +104,10 @@ def _fields(name: str, label: str, got: Any, wanted: Any) -> Iterator[tuple[str,
         raise ArgumentError(
             f"{name}: `{label}` has dtype {got.dtype}, but {wanted.dtype} is expected. Make them agree."
         )
+    if got.dtype.names:
+        got, wanted = arrays.to_host(got), arrays.to_host(wanted)
     if wanted.ndim == 0:
-        wanted = np.broadcast_to(wanted, got.shape)
+        wanted = np.broadcast_to(arrays.to_host(wanted), got.shape)
     elif wanted.size == got.size and min(wanted.ndim, got.ndim) <= 1:
         wanted = wanted.reshape(got.shape)
     elif wanted.shape != got.shape:
@@ -78,43 +115,41 @@ def _fields(name: str, label: str, got: Any, wanted: Any) -> Iterator[tuple[str,
             f"{name}: `{label}` has shape {got.shape}, but {wanted.shape} is expected. Make them agree."
         )
     if got.dtype.names is None:
-        yield label, np.atleast_1d(got), np.atleast_1d(wanted)
-    for field in got.dtype.names or ():
-        yield from _fields(name, f"{label}['{field}']", got[field], wanted[field])
+        yield label, got.reshape(got.shape or 1), wanted.reshape(got.shape or 1)
+    for member in got.dtype.names or ():
+        yield from _fields(name, f"{label}['{member}']", got[member], wanted[member])
 
 
-def _tolerance(dtype: np.dtype[Any]) -> float:
-    is_usual = dtype.kind in "fc" and dtype.name not in _NARROW
-    return _TOLERANCES.get(np.finfo(dtype).bits // 8, 1e-10) if is_usual else _NARROW.get(dtype.name, 0)
+def _verdict(label: str, got: Any, wanted: Any, found: Accuracy) -> Verdict:
+    def element(position: int) -> tuple[str, Any, Any]:
+        at = tuple(map(int, np.unravel_index(position, got.shape)))
+        value, right = (arrays.numbers(one[at[:-1]][at[-1] : at[-1] + 1], np)[0] for one in (got, wanted))
+        return f"{label}[{', '.join(map(str, at))}]", value, right
+
+    errors, said = (found.absolute, found.relative, found.ulps), []
+    if unwritten := int(np.count_nonzero(found.states == accuracy.UNWRITTEN)):
+        first = element(int(np.argmax(found.states)))[0]
+        said.append(
+            f"The kernel never wrote {unwritten:,} of {got.size:,} elements of `{label}`, the first being {first}. "
+            "If it is meant to leave some, pass partial=True, or --partial in a cell."
+        )
+    if found.wrong:
+        limits = f" (rtol {found.rtol:.2g}, atol {found.atol:.2g})" if found.rtol or found.atol else ""
+        where, value, right = element(found.worst)
+        said.append(
+            f"{found.wrong:,} of {got.size:,} elements of `{label}` differ{limits}. "
+            f"The worst is {where}, which is {value!s} where {right!s} is expected."
+        )
+    if said:
+        return Verdict(False, " ".join(said), errors, {label: _map(found.states, got.shape)})
+    how = f"to within {found.absolute:.1e}" if found.absolute else "exactly"
+    return Verdict(True, f"All {got.size:,} elements of `{label}` match {how}.", errors)
 
 
-def _compare(label: str, got: Any, wanted: Any, rtol: float | None, atol: float | None) -> Verdict:
-    default = max(map(_tolerance, (got.dtype, wanted.dtype)))
-    is_float = _tolerance(got.dtype) > 0
-    got, wanted = (one.astype(np.float32) if one.dtype.name in _NARROW else one for one in (got, wanted))
-    with np.errstate(all="ignore"):
-        wide = wanted.astype(np.result_type(got, wanted, np.float64 if is_float else np.longdouble))
-        error, size = np.abs(got - wide), np.abs(wide)
-        same = got == (wanted if is_float else wide)
-        if is_float:
-            # Rounded to the output's type, a number too large for it is an infinity.
-            same |= (np.isnan(got) & np.isnan(wide)) | (
-                got == wide.astype(got.dtype if wide.dtype.kind == "f" else wide.dtype)
-            )
-            rtol = default if rtol is None else rtol
-            if atol is None:
-                # Terms of the usual size may cancel, and leave their rounding errors behind.
-                usual = size[np.isfinite(size) & (size > 0)]
-                atol = min(rtol, default) * float(np.median(usual)) if usual.size else 0
-        close = np.isfinite(error) & (error <= (atol or 0) + (rtol or 0) * size) if rtol or atol else False
-    wrong, error = ~(same | close), np.where(same, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
-    if not wrong.any():
-        how = "exactly" if same.all() else f"to within {error.max():.1e}"
-        return Verdict(True, f"All {got.size:,} elements of `{label}` match {how}.")
-    worst = np.unravel_index(np.argmax(np.where(wrong, error, -1)), got.shape)
-    count = f"{np.count_nonzero(wrong):,} of {got.size:,} elements of `{label}` differ"
-    limits = f" (rtol {rtol or 0:.2g}, atol {atol or 0:.2g})" if rtol or atol else ""
-    where = f"{label}[{', '.join(map(str, worst))}]"
-    return Verdict(
-        False, f"{count}{limits}. The worst is {where}, which is {got[worst]!s} where {wanted[worst]!s} is expected."
-    )
+def _map(states: Any, shape: tuple[int, ...]) -> Map:
+    rows, columns = (math.prod(shape[:-1]), shape[-1]) if shape[-1] > 4 else (1, states.size)
+    steps = [-(-side // (_MAP_SIDE if rows > 1 else _MAP_LENGTH)) for side in (rows, columns)]
+    with arrays.device(states):
+        padded = np.pad(states.reshape(rows, columns), [(0, -rows % steps[0]), (0, -columns % steps[1])])
+        cells = padded.reshape(len(padded) // steps[0], steps[0], -1, steps[1]).max(axis=(1, 3))
+    return Map(arrays.to_host(cells), (rows, columns))

@@ -1,6 +1,7 @@
 """What a kernel's threads did with memory, and what that would cost a GPU."""
 
 import collections
+import dataclasses
 import functools
 import math
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from rustkernel.errors import DataRace, KernelFault, Touch
 from rustkernel.launch.launch import Launch
 from rustkernel.simulator.log import SECTOR_BYTES, Chunk, Line, Log
 
+MOST_THREADS = 1 << 20
 _WORTH_SAYING = 1.5
 _DRAWN_THREADS, _DRAWN_TILE_BLOCKS = 256, 16
 
@@ -24,6 +26,7 @@ class LineCounts:
     line: int
     """0 for code to which the compiler gave no line."""
     source: str
+    instructions: int
     reads: int
     writes: int
     atomics: int
@@ -61,7 +64,11 @@ class Trace:
         """The races, reads of unwritten memory and diverging barriers that the launch outlived."""
         self.sampled: bool = log.run_blocks < log.blocks
         """Whether only some blocks ran. The counts are then scaled up to the whole grid."""
-        self.lines = tuple(self._counts(line, counts) for line, counts in sorted(log.counts.items()))
+        totals: dict[Line, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for scale, stratum in log.strata:
+            for line, counts in stratum.items():
+                totals[line].update({key: round(count * scale) for key, count in counts.items()})
+        self.lines = tuple(self._counts(line, counts) for line, counts in sorted(totals.items()))
 
     @property
     def sectors(self) -> int:
@@ -72,6 +79,11 @@ class Trace:
     def bank_conflicts(self) -> int:
         """The extra passes that shared memory needs."""
         return sum(line.bank_conflicts for line in self.lines)
+
+    @property
+    def instructions(self) -> int:
+        """PTX instructions, counted once for each warp that runs them; or Tile IR's operations, for each tile block."""
+        return sum(line.instructions for line in self.lines)
 
     @functools.cached_property
     def accesses(self) -> Any:
@@ -156,23 +168,22 @@ class Trace:
         return self._artifact.request.cells[at[0]].text.split("\n")[at[1] - 1].strip() if at[1] else ""
 
     def _counts(self, at: Line, counts: collections.Counter[str]) -> LineCounts:
-        cell, scale = self._artifact.request.cells[at[0]], self._log.blocks / self._log.run_blocks
+        cell = self._artifact.request.cells[at[0]]
         name = "code with no line" if not at[1] else f"line {at[1]}" + f" of {cell.name}" * bool(at[0])
-        totals = [counts[key] for key in ("reads", "writes", "atomics")]
-        totals += [counts["read sectors"] + counts["write sectors"], counts["bank_conflicts"]]
-        totals += [counts["branches"], counts["divergent"]]
-        reads, writes, atomics, sectors, conflicts, branches, divergent = (round(total * scale) for total in totals)
-        source = self._source(at)
+        counts["sectors"] = counts["read sectors"] + counts["write sectors"]
+        totals = {
+            one.name: counts[one.name]
+            for one in dataclasses.fields(LineCounts)
+            if one.type is int and one.name != "line"
+        }
         remarks = tuple(f"{name} {remark}" for remark in _judge(counts))
-        return LineCounts(
-            cell.name, at[1], source, reads, writes, atomics, sectors, conflicts, branches, divergent, remarks
-        )
+        return LineCounts(cell.name, at[1], self._source(at), remarks=remarks, **totals)
 
 
-def trace(launch: Launch) -> Trace:
+def trace(launch: Launch, most_threads: int = MOST_THREADS, keeps_accesses: bool = True) -> Trace:
     from rustkernel.devices import sim
 
-    log = Log(math.prod(launch.block), has_warps=not launch.entry.unit.artifact.tile)
+    log = Log(math.prod(launch.block), not launch.entry.unit.artifact.tile, most_threads, keeps_accesses)
     with sim.undoing(launch):
         outcome = sim.run(launch.copy(), log)
     if outcome.fault:
@@ -192,7 +203,7 @@ def _judge(counts: collections.Counter[str]) -> list[str]:
             remarks.append(doing.format(_times(moved / used)))
     if counts["bank_conflicts"] and (ratio := 1 + counts["bank_conflicts"] / counts["passes"]) >= 1.1:
         remarks.append(f"takes {_times(ratio)} as many passes through shared memory as it would with no bank conflict")
-    if counts["divergent"] and (share := counts["divergent"] / counts["branches"]) >= 0.1:
+    if counts["divergent_branches"] and (share := counts["divergent_branches"] / counts["branches"]) >= 0.1:
         remarks.append(f"splits a warp {share:.0%} of the time, and its two parts then take turns")
     return remarks
 

@@ -8,6 +8,7 @@ from rustkernel.simulator.access import Use
 from rustkernel.simulator.memory import Region
 
 _MOST_WARNINGS = 10
+_HARMLESS = "The result does not depend on the order, but one would do."
 
 Who = Callable[[int], tuple[Triple, Triple | None]]
 """From a thread's number in the launch to its block, and its place in that block."""
@@ -22,11 +23,17 @@ class Party(NamedTuple):
 class Findings:
     def __init__(self, who: Who, threads: int, is_lenient: bool) -> None:
         self._who, self._threads, self._is_lenient = who, threads, is_lenient
+        self.has_seen_flag = False
+        """Whether any thread has looked at an atomic."""
         self._kept: dict[object, KernelFault] = {}
 
     @property
     def warnings(self) -> tuple[KernelFault, ...]:
-        return tuple(self._kept.values())
+        """Lost updates all store one value, and that is no comfort."""
+        races = [one for one in self._kept.values() if isinstance(one, DataRace)]
+        harmed = {one._touches[0].array for one in races if one.hint != _HARMLESS}
+        echoes = [one for one in races if one.hint == _HARMLESS and one._touches[0].array in harmed]
+        return tuple(one for one in self._kept.values() if one not in echoes)
 
     def report(self, fault: KernelFault) -> None:
         """For a fault that the launch can outlive."""
@@ -40,19 +47,19 @@ class Findings:
             Touch(region.name, index, party.use.kind.verb, party.place, *self._who(party.thread))
             for party in (first, second)
         ]
-        element = f"`{region.name}[{index}]`"
+        element = region.label(offset, second.use.size)
         actors = "two threads" if touches[0].thread else "two tile blocks"
         actors = "two elements of one tile" if first.thread == second.thread else actors
         if is_harmless:
             message = f"{actors} write the same value to {element}, in no fixed order"
-            self._keep(DataRace(message, *touches, hint="The result does not depend on the order, but one would do."))
+            self._keep(DataRace(message, *touches, hint=_HARMLESS))
             return
         does = "write" if first.use.kind.writes and second.use.kind.writes else "use"
         message = f"{actors} {does} {element} in no fixed order{', and one of them writes it' * (does == 'use')}"
         self.report(DataRace(message, *touches, hint=self._remedy(first, second, region, bool(touches[0].thread))))
 
     def unwritten(self, region: Region, offset: int, party: Party) -> UninitializedRead:
-        message = f"read of `{region.name}[{region.index(offset, party.use.size)}]`, which no thread has written"
+        message = f"read of {region.label(offset, party.use.size)}, which no thread has written"
         hint = "Shared memory starts as whatever was left there. Write each element first, then sync_threads()."
         return UninitializedRead(message, party.place, *self._who(party.thread), hint=hint)
 
@@ -79,4 +86,6 @@ class Findings:
             advice += ", or use an atomic." if region.space != "shared" else "."
             advice += " In a loop, one is needed each way round." * (not kinds[0].writes)
             advice += " The threads of a warp do not keep in step." * (thread // 32 == other_thread // 32)
+        if self.has_seen_flag and not atomics:
+            advice += " A lock or a flag orders them only if it is taken with Acquire and left with Release."
         return advice + " A volatile access is not atomic." * (first.use.is_volatile and has_threads)

@@ -1,6 +1,7 @@
 """What a traced launch did: counts for each source line, and the accesses of its first blocks."""
 
 import collections
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,6 @@ from rustkernel.errors import Place
 from rustkernel.simulator.access import Access
 from rustkernel.simulator.memory import Array
 
-MOST_THREADS = 1 << 20
-"""A larger launch is sampled."""
 MOST_ACCESSES = 1 << 20
 SECTOR_BYTES, BANK_BYTES, BANKS = 32, 4, 32
 
@@ -38,9 +37,16 @@ class Chunk:
 
 
 class Log:
-    def __init__(self, threads: int, has_warps: bool) -> None:
-        self._threads, self._has_warps = threads, has_warps
-        self.counts: dict[Line, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    def __init__(self, threads: int, has_warps: bool, most_threads: int, keeps_accesses: bool) -> None:
+        """A launch of more than `most_threads` is sampled."""
+        self._threads, self._has_warps, self._most_threads, self._keeps = (
+            threads,
+            has_warps,
+            most_threads,
+            keeps_accesses,
+        )
+        self.strata: list[tuple[float, dict[Line, collections.Counter[str]]]] = []
+        """For each part of the sample: how many blocks each of its own stands for, and its counts."""
         self.chunks: list[Chunk] = []
         self.arrays: dict[str, tuple[str, int]] = {}
         """The space and the length of each that was touched."""
@@ -49,19 +55,35 @@ class Log:
         """Whether even the first block made more accesses than are kept."""
         self._rows = 0
 
-    def choose(self, blocks: int, weight: int, is_independent: bool) -> Array:
-        """The blocks to run. Those that may wait for earlier ones must be the first of the grid."""
-        count = blocks if blocks * weight <= MOST_THREADS else min(max(_SAMPLE_THREADS // weight, 4), blocks)
-        self.blocks, self.run_blocks, self.kept_blocks = blocks, count, count
-        first = min(count // 2, _FIRST_BLOCKS) if is_independent and count < blocks else count
-        others: Array = (
-            np.random.default_rng(0).choice(blocks - first, count - first, replace=False) if count > first else []
-        )
-        self.numbers: Array = np.concatenate([np.arange(first), np.sort(others).astype(int) + first])
-        return self.numbers
+    def choose(self, blocks: int, weight: int, is_independent: bool) -> list[Array]:
+        """The blocks to run: the first few, and some at random. If one may wait for another, only the first."""
+        most = min(_SAMPLE_THREADS, self._most_threads // 2)
+        count = blocks if blocks * weight <= self._most_threads else min(max(most // weight, 4), blocks)
+        self.blocks, self.run_blocks, self.kept_blocks = blocks, count, count * self._keeps
+        if count == blocks or not is_independent:
+            parts, self._scales = [np.arange(count)], {0: blocks / max(count, 1)}
+        else:
+            first = min(count // 2, _FIRST_BLOCKS)
+            others = np.sort(np.random.default_rng(0).choice(blocks - first, count - first, replace=False))
+            parts, self._scales = [np.arange(first), others + first], {0: 1, first: (blocks - first) / (count - first)}
+        self.numbers: Array = np.concatenate(parts)
+        return parts
 
     def begin(self, first: int, blocks: int) -> None:
         self._first, self._barriers = first, np.zeros(blocks, np.int32)
+        if first in self._scales:
+            self._counts: dict[Line, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+            self.strata.append((self._scales[first], self._counts))
+
+    def steps(self, places: Sequence[Place | None], lanes: Array) -> None:
+        """These lanes have run an instruction at each place."""
+        warps = (
+            len(lanes) * -(-self._threads // 32)
+            if lanes.ndim == 2
+            else 1 + np.count_nonzero(np.diff(self._seats(lanes) >> 5))
+        )
+        for place in places:
+            self._counts[_line(place)]["instructions"] += int(warps)
 
     def barrier(self, blocks: Array) -> None:
         self._barriers[blocks] += 1
@@ -69,12 +91,12 @@ class Log:
     def branch(self, place: Place | None, lanes: Array, taken: Array) -> None:
         warps, taken = self._seats(lanes).reshape(-1) >> 5, np.broadcast_to(taken, lanes.shape).reshape(-1)
         everyone, takers = np.bincount(warps), np.bincount(warps, taken)
-        counts = self.counts[_line(place)]
+        counts = self._counts[_line(place)]
         counts["branches"] += int(np.count_nonzero(everyone))
-        counts["divergent"] += int(np.count_nonzero((takers > 0) & (takers < everyone)))
+        counts["divergent_branches"] += int(np.count_nonzero((takers > 0) & (takers < everyone)))
 
     def access(self, access: Access) -> None:
-        use, counts = access.use, self.counts[_line(access.place)]
+        use, counts = access.use, self._counts[_line(access.place)]
         is_atomic = use.kind.scope != "none" and use.kind.writes and use.observes
         kind = "atomic" if is_atomic else "write" if use.kind.writes else "read"
         counts[f"{kind}s"] += access.lanes.size * len(use.parts)

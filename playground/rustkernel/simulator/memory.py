@@ -1,11 +1,14 @@
 """The simulated address space: separate regions, far apart, so that a stray pointer lands in none."""
 
 import bisect
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rustkernel.artifact import Static
 
 Array = Any
 """A NumPy array whose dtype and shape are known only when it runs."""
@@ -33,11 +36,19 @@ class Region:
     """The bytes in an element, or 0 if it has no known type."""
     is_watched: bool = False
     """Whether it is the user's, and more than one thread can reach it."""
+    sides: tuple[int, ...] = ()
+    has_gaps: bool = False
     _views: dict[np.dtype[Any], Array] = field(default_factory=dict)
 
     def index(self, offset: Any, size: int) -> Any:
         """The element at a byte, for an access of `size` bytes."""
         return offset // (self.element or size)
+
+    def label(self, offset: int, size: int) -> str:
+        index, inner = self.index(offset, size), ""
+        for side in reversed(self.sides):
+            index, inner = index // side, f"[{index % side}]{inner}"
+        return f"`{self.name}[{index}]{inner}`"
 
     def view(self, dtype: np.dtype[Any]) -> Array:
         if dtype not in self._views:
@@ -53,9 +64,14 @@ class Memory:
         self._regions: list[Region] = list(inherited._regions) if inherited else [null]
         self._bases = [region.base for region in self._regions]
 
-    def add(self, name: str, space: str, size: int, copies: int = 1, writable: bool = True, element: int = 0) -> Region:
+    def add(
+        self, name: str, space: str, size: int, copies: int = 1, writable: bool = True, static: Static | None = None
+    ) -> Region:
         """A new region of zeros."""
-        return self.map(name, space, np.zeros((copies, size + -size % 16), np.uint8), size, writable, element)
+        region = self.map(name, space, np.zeros((copies, size + -size % 16), np.uint8), size, writable)
+        if static:
+            region.element, region.sides, region.has_gaps = static.element, static.sides, static.has_gaps
+        return region
 
     def map(
         self, name: str, space: str, data: NDArray[np.uint8], size: int, writable: bool = True, element: int = 0
@@ -129,13 +145,13 @@ class Memory:
             return f"{action} a null pointer", stray
         if region.space == "null" or abs(offset) > region.size + (1 << 20 if region.space == "shared" else 1 << 38):
             return f"{action} address {address:#x}, which is in none of the kernel's arrays or variables", stray
-        element = f"`{region.name}[{region.index(offset, size)}]`"
+        element = region.label(offset, size)
         if not 0 <= offset <= region.size - size:
             hint = "Nothing checks this index on a GPU. Compare it with the length first."
             if region.space == "local":
                 return f"{action} byte {offset} of {region.name}, which has {region.size} bytes", hint
             wide = f" by {size} bytes" * (0 <= offset < region.size)
-            length = region.index(region.size, size)
+            length = region.index(region.size, size) // math.prod(region.sides)
             return f"{action} {element}{wide}, which is out of bounds: its length is {length}", hint
         if offset % size:
             hint = "Use a type of that alignment, or `read_unaligned` and `write_unaligned`."

@@ -1,6 +1,7 @@
 """Watches a simulated launch: hands out its blocks, keeps its time, and hears of all that its threads do."""
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -53,17 +54,19 @@ class Monitor(contextlib.ExitStack):
     def batches(self, step: int, weight: int, is_independent: bool) -> Iterator[Array]:
         """The numbers of the blocks, `step` at a time. `weight` is how many threads' work a block is."""
         self._total = math.prod(self._grid)
+        ends = [self._total]
         if self.log:
-            self.sample = self.log.choose(self._total, weight, is_independent)
-            self._total = len(self.sample)
-        for first in range(0, self._total, step):
-            self._done = first
-            numbers = np.arange(self._done, min(self._done + step, self._total))
-            self.ordering.begin(self._done, len(numbers))
-            if self.log:
-                self.log.begin(self._done, len(numbers))
-            yield numbers if self.sample is None else self.sample[numbers]
-            self.races.end()
+            parts = self.log.choose(self._total, weight, is_independent)
+            self.sample, ends = self.log.numbers, list(itertools.accumulate(map(len, parts)))
+            self._total = ends[-1]
+        for start, end in itertools.pairwise([0, *ends]):
+            for first in range(start, end, step):
+                self._done, numbers = first, np.arange(first, min(first + step, end))
+                self.ordering.begin(first, len(numbers))
+                if self.log:
+                    self.log.begin(first, len(numbers))
+                yield numbers if self.sample is None else self.sample[numbers]
+                self.races.end()
 
     def watches(self, region: Region) -> bool:
         return region.is_watched and (region.writable or self.log is not None)

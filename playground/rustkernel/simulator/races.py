@@ -1,5 +1,7 @@
 """Finds accesses that nothing orders, and reads of shared memory that nothing has written."""
 
+import math
+
 import numpy as np
 
 from rustkernel.errors import UninitializedRead
@@ -23,8 +25,9 @@ class Races:
         if region not in self._shadows:
             self._shadows[region] = Shadow(region, self._ordering, use.size)
         shadow = self._shadows[region]
-        shadow.fit(use.size)
+        shadow.fit(math.gcd(use.size, region.element) if region.has_gaps else use.size)
         if kind.scope != "none":
+            self._findings.has_seen_flag |= use.observes
             if use.releases:
                 self._ordering.now()
             stamp = self._ordering.stamp(access)
@@ -33,6 +36,15 @@ class Races:
             stamp = self._ordering.stamp(access)
         for part in use.parts:
             self._visit(shadow, Visit(access, part, stamp))
+
+    def written(self, region: Region) -> Array:
+        """Whether each byte of an array has been written."""
+        shadow = self._shadows.get(region) or Shadow(region, self._ordering, 1)
+        cells = np.zeros(-(-region.size // shadow.size), bool)
+        for layer in (layer for kind, layer in shadow.layers.items() if kind.writes):
+            shadow.settle(layer)
+            cells |= layer.slots[0] != 0
+        return cells.repeat(shadow.size)
 
     def barrier(self, blocks: Array) -> None:
         if self.suspect and self.suspect[1] in blocks:

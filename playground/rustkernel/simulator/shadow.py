@@ -108,14 +108,22 @@ class Shadow:
             self._written[cells], self._everywhere = True, None
 
     def unwritten(self, visit: Visit) -> Array | None:
-        """The flat positions of the lanes that read a value of which no byte has been written, if there are any."""
+        """The flat positions of the lanes that read bytes which nothing has written, if there are any.
+
+        To copy padding is no fault. So in a struct, an enum or memory of no known type, any written byte will do.
+        """
         if self._written is None:
             return None
         if self._everywhere is None:
             self._everywhere = self._written.reshape(-1, self._row).all(0)
         if self._everywhere.all() or self._everywhere.take(self._within(visit)).all():
             return None
-        written = self._written.take(self.spread(visit)[0]).reshape(visit.access.lanes.size, -1).any(1)
+        region, cells = self.region, self.spread(visit)[0]
+        if region.has_gaps:
+            each = region.element // self.size
+            cells = (cells - cells % self._row % each)[:, None] + np.arange(each)
+        marks = self._written.take(cells).reshape(visit.access.lanes.size, -1)
+        written = marks.all(1) if region.element and not region.has_gaps else marks.any(1)
         return None if written.all() else np.flatnonzero(~written)
 
     def _within(self, visit: Visit) -> Array:

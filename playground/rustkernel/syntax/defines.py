@@ -17,16 +17,21 @@ def apply(sources: Sequence[str], defines: Mapping[str, Any]) -> list[str]:
     if not isinstance(defines, Mapping):
         raise ArgumentError(f"`defines` must be a dict of values by name, but it got {defines!r}.")
     found = [[node for node in tree.walk(tree.parse(source)) if _is_settable(node)] for source in sources]
-    names = list(dict.fromkeys(tree.name(node) for nodes in found for node in nodes))
+    known = names(sources)
     is_whole = not any(tree.parse(source).has_error for source in sources)
     # In source that does not parse, rustc's own error is the one to see.
-    if (unknown := [name for name in defines if name not in names]) and is_whole:
-        fix = f"It has {', '.join(names)}." if names else f"Write one, such as `const {unknown[0]}: usize = 1;`."
+    if (unknown := [name for name in defines if name not in known]) and is_whole:
+        fix = f"It has {', '.join(known)}." if known else f"Write one, such as `const {unknown[0]}: usize = 1;`."
         raise ArgumentError(f"The source has no `const {unknown[0]}` to set. {fix}")
     return [
         edits.apply(source, (_edit(node, defines[tree.name(node)]) for node in nodes if tree.name(node) in defines))
         for source, nodes in zip(sources, found, strict=True)
     ]
+
+
+def names(sources: Sequence[str]) -> list[str]:
+    nodes = (node for source in sources for node in tree.walk(tree.parse(source)))
+    return list(dict.fromkeys(tree.name(node) for node in nodes if _is_settable(node)))
 
 
 def expression(name: str, value: Any, rust: str) -> str:

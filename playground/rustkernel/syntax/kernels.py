@@ -41,7 +41,9 @@ def signature(function: Node, scope: Scope, root: Scope, arguments: Sequence[str
         traits |= {f"index_{parameter.space.rank}d" for parameter in parameters if parameter.space}
     generics = tuple(_generic(function, scope, position) for position in range(len(types.generics(function))))
     name, contract = tree.name(function), contracts.read(function, scope, parameters)
-    return Signature(name, symbol(name), parameters, tuple(sorted(traits)), contract, generics=generics)
+    return Signature(
+        name, symbol(name), parameters, tuple(sorted(traits)), contract, generics=generics, doc=tree.doc(function)
+    )
 
 
 def constants(root: Scope) -> list[Parameter]:

@@ -35,7 +35,9 @@ def signature(function: Node, scope: Scope, module: str, root: Scope) -> Signatu
     traits = ("tile", *["reduces"] * any(re.match("reduce|scan", name) for name in names))
     contract = Contract(requires=tuple(_preconditions(tree.attributes(function, "entry")[0])))
     name = tree.name(function)
-    return Signature(name, f"{name}_entry", parameters, traits, contract, generics=generics, module=module)
+    return Signature(
+        name, f"{name}_entry", parameters, traits, contract, generics=generics, module=module, doc=tree.doc(function)
+    )
 
 
 def _parameter(declared: Node, scope: Scope, generics: set[str], like: dict[str, str]) -> Parameter:

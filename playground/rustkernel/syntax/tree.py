@@ -57,6 +57,17 @@ def attribute_nodes(item: Node) -> list[Node]:
     return found
 
 
+def doc(item: Node) -> str:
+    """An item's `///` comment."""
+    lines: list[str] = []
+    before = item.prev_named_sibling
+    while before and before.type in ("attribute_item", *_COMMENTS):
+        if field(before, "outer"):
+            lines.insert(0, text(field(before, "doc")).removeprefix(" ").rstrip())
+        before = before.prev_named_sibling
+    return "\n".join(lines)
+
+
 def attributes(item: Node, wanted: str) -> list[str]:
     """The text in the brackets of each of an item's attributes that is named `wanted`, under any path."""
     found = []

@@ -1,11 +1,14 @@
-"""libdevice, ptxas and tileiras, from NVIDIA's wheels."""
+"""libdevice, ptxas, tileiras and nvdisasm, from NVIDIA's wheels."""
 
 import functools
 import hashlib
 import importlib.util
 import os
 import re
+import shutil
+import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from rustkernel.errors import ToolchainError
 from rustkernel.toolchain import process
@@ -13,6 +16,7 @@ from rustkernel.toolchain import process
 LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 PTXAS = "bin/ptxas"
 TILEIRAS = "bin/tileiras"
+NVDISASM = "bin/nvdisasm"
 _WHEELS = {LIBDEVICE: "nvidia-nvvm", PTXAS: "nvidia-cuda-nvcc", TILEIRAS: "nvidia-cuda-tileiras"}
 
 
@@ -45,20 +49,45 @@ def wheel_version(name: str) -> str | None:
         return None
 
 
-def assemble(ptx: str, arch: str, *options: str) -> process.Result:
-    """Runs ptxas for what it has to say. The machine code is dropped: the driver makes its own."""
-    # CUDA 13 no longer assembles for Volta.
-    arch = "sm_75" if arch in ("sm_70", "sm_72") else arch
-    return process.run([require(PTXAS), "-v", f"-arch={arch}", *options, "-o", os.devnull, "-"], ptx)
+def locate(file: str) -> Path | None:
+    """For a tool whose version does not matter, which a CUDA toolkit on PATH may supply."""
+    found = find(file) or shutil.which(Path(file).name)
+    return Path(found) if found else None
 
 
 def complaints(ptx: str, arch: str) -> str:
     """ptxas's errors, or nothing if it accepts the PTX."""
-    return "\n".join(line for line in assemble(ptx, arch).stderr.split("\n") if re.search(r"(error|fatal) +:", line))
+    said = _assemble(require(PTXAS), ptx, arch, "-o", os.devnull).stderr
+    return "\n".join(line for line in said.split("\n") if re.search(r"(error|fatal) +:", line))
 
 
-@functools.lru_cache(maxsize=64)
-def registers(ptx: str, arch: str, entry: str) -> int | None:
-    """The registers that each thread of a kernel needs, or None if there is no ptxas that can tell."""
-    found = find(PTXAS) and re.search(r"Used (\d+) registers", assemble(ptx, arch, f"--entry={entry}").stderr)
-    return int(found[1]) if found else None
+class MachineCode(NamedTuple):
+    cubin: bytes
+    registers: int
+    spilled_bytes: int
+
+
+@functools.lru_cache(maxsize=16)
+def machine_code(ptx: str, arch: str, entry: str) -> MachineCode | None:
+    """One kernel as ptxas makes it, to look at: the driver makes its own. None if there is no ptxas that can."""
+    if not (ptxas := locate(PTXAS)):
+        return None
+    with tempfile.NamedTemporaryFile(prefix="rustkernel-") as file:
+        said = _assemble(ptxas, ptx, arch, "-lineinfo", f"--entry={entry}", "-o", file.name).stderr
+        registers, spills = re.search(r"Used (\d+) registers", said), re.findall(r"(\d+) bytes spill stores", said)
+        return (
+            MachineCode(Path(file.name).read_bytes(), int(registers[1]), sum(map(int, spills))) if registers else None
+        )
+
+
+def disassemble(cubin: bytes) -> str | None:
+    if not (nvdisasm := locate(NVDISASM)):
+        return None
+    with tempfile.NamedTemporaryFile(prefix="rustkernel-") as file:
+        Path(file.name).write_bytes(cubin)
+        return process.run([nvdisasm, "--print-code", "--print-line-info", file.name]).stdout or None
+
+
+def _assemble(ptxas: Path, ptx: str, arch: str, *options: str) -> process.Result:
+    # CUDA 13 no longer assembles for Volta.
+    return process.run([ptxas, "-v", f"-arch={'sm_75' if arch in ('sm_70', 'sm_72') else arch}", *options, "-"], ptx)

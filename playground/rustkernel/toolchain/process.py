@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import cast
 
@@ -14,6 +15,35 @@ MOST_SECONDS = 120
 
 Command = Sequence[str | Path]
 Result = subprocess.CompletedProcess[str]
+
+
+class Crew(contextlib.AbstractContextManager["Crew"]):
+    """The programs that some threads start. Only the main thread hears an interrupt, so it stops them as it leaves."""
+
+    def __init__(self) -> None:
+        self.children: set[subprocess.Popen[str]] = set()
+        self.is_dismissed = False
+
+    @contextlib.contextmanager
+    def enrolled(self) -> Iterator[None]:
+        self.require_at_work()
+        token = _crew.set(self)
+        try:
+            yield
+        finally:
+            _crew.reset(token)
+
+    def require_at_work(self) -> None:
+        if self.is_dismissed:
+            raise KeyboardInterrupt
+
+    def __exit__(self, *details: object) -> None:
+        self.is_dismissed = True
+        for child in list(self.children):
+            _kill(child)
+
+
+_crew = ContextVar[Crew | None]("crew", default=None)
 
 
 @contextlib.contextmanager
@@ -36,13 +66,20 @@ def start(
     except OSError as error:
         raise ToolchainError(f"{command[0]} cannot be run: {error.strerror}. See `rustkernel doctor`.") from None
     with child:
+        (crew := _crew.get() or Crew()).children.add(child)
         try:
+            crew.require_at_work()
             yield child
         finally:
-            if child.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
+            crew.children.discard(child)
+            _kill(child)
+            child.wait()
+
+
+def _kill(child: "subprocess.Popen[str]") -> None:
+    if child.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
 
 
 def finish(child: "subprocess.Popen[str]", text: str = "") -> Result:

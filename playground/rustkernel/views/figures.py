@@ -1,11 +1,15 @@
 """Figures that read on a light page and a dark one. They use no pyplot, so the user's own are left alone."""
 
 import io
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 INK, RED = "#7d8590", "#d9453d"
+HEAT = "magma"
 COLOURS = ORANGE, BLUE, GREEN, PURPLE = "#ce6a2b", "#3b82c4", "#2e9e5b", "#9061c2"
 
 
@@ -23,6 +27,24 @@ def label(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
     axes.set_title(title, loc="left", color=INK, fontsize=9, parse_math=False)
     axes.set_xlabel(x, color=INK, fontsize=8, parse_math=False)
     axes.set_ylabel(y, color=INK, fontsize=8, parse_math=False)
+
+
+def legend(figure: Figure, handles: Sequence[Any] | None = None) -> None:
+    figure.legend(handles=handles, loc="outside lower right", ncols=4, frameon=False, fontsize=8, labelcolor=INK)
+
+
+def bars(
+    axes: Axes, title: str, names: Sequence[str], values: Sequence[Any], form: Callable[[Any], str], names_shown: bool
+) -> None:
+    """A labelled bar for each name. A value may be None."""
+    lengths = [value if value and math.isfinite(value) else 0 for value in values]
+    drawn = axes.barh(range(len(names)), lengths, 0.62, color=[COLOURS[at % len(COLOURS)] for at in range(len(names))])
+    axes.bar_label(drawn, ["—" if value is None else form(value) for value in values], padding=3, fontsize=8, color=INK)
+    axes.set_yticks(range(len(names)), [name[:24] * names_shown for name in names], parse_math=False)
+    axes.set(xticks=[], xlim=(0, 1.75 * max(lengths) or 1), ylim=(len(names) - 0.5, -0.5))
+    axes.spines["bottom"].set_visible(False)
+    axes.tick_params(length=0)
+    label(axes, title)
 
 
 def png(figure: Figure) -> bytes:

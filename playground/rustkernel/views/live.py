@@ -1,7 +1,7 @@
 """Shows widgets beside their static form, and lets go of them. ipywidgets itself would keep each for ever."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import ipywidgets
@@ -25,21 +25,31 @@ def bundle(parts: list[Any], static: str) -> dict[str, Any]:
     """`parts` are widgets or HTML, to go one above the other."""
     children = [ipywidgets.HTML(part) if isinstance(part, str) else part for part in parts]
     box = ipywidgets.VBox(children, layout={"max_width": "880px"})
-    _remember(box)
-    view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
+    remember(box)
+    return mime(box, static)
+
+
+def mime(widget: Any, static: str) -> dict[str, Any]:
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
     return {"application/vnd.jupyter.widget-view+json": view, "text/html": static}
 
 
-def tabs(pages: Mapping[str, Any]) -> Any:
-    shown = ipywidgets.Tab(
-        [ipywidgets.HTML(markup.page(one)) if isinstance(one, str) else one for one in pages.values()]
-    )
-    for position, title in enumerate(pages):
+def tabs(pages: Sequence[tuple[str, str | Callable[[], str]]]) -> Any:
+    """By title, each page's HTML, or a function that makes it when its tab is first opened."""
+    shown = ipywidgets.Tab([ipywidgets.HTML(markup.page(page if isinstance(page, str) else "…")) for _, page in pages])
+    waiting = {position: page for position, (_, page) in enumerate(pages) if not isinstance(page, str)}
+    for position, (title, _) in enumerate(pages):
         shown.set_title(position, title)
+
+    def opened(change: Any) -> None:
+        if change.new in waiting:
+            change.owner.children[change.new].value = markup.page(waiting.pop(change.new)())
+
+    shown.observe(opened, "selected_index")
     return shown
 
 
-def _remember(widget: Any) -> None:
+def remember(widget: Any) -> None:
     request = getattr(get_ipython(), "parent_header", None) or {}
     new = _Shown(widget, request.get("metadata", {}).get("cellId"), request.get("msg_id"))
     replaced = [old for old in _shown if new.cell and old.cell == new.cell and old.execution != new.execution]

@@ -66,8 +66,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[
     return f'<div class="rk-table"><table><thead>{row("th", columns)}</thead><tbody>{body}</tbody></table></div>'
 
 
-def folded(title: str, content: str) -> str:
-    return f"<details><summary>{escape(title)}</summary>{content}</details>"
+def folded(title: str, content: str, is_open: bool = False) -> str:
+    return f"<details{' open' * is_open}><summary>{escape(title)}</summary>{content}</details>"
 
 
 @functools.cache

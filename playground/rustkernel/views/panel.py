@@ -2,26 +2,32 @@
 
 from typing import Any
 
+from rustkernel.measure import units
+from rustkernel.measure.check import Verdict
 from rustkernel.run import Report
-from rustkernel.views import live, markup, plots
-
-_MOST_LINES = 1500
+from rustkernel.views import code, live, markup, plots
 
 
 def bundle(report: Report) -> dict[str, Any]:
-    verdict = report.verdict
-    summary = markup.summary(
-        report.headline, verdict.text if verdict else "", verdict.is_right if verdict else None, report.facts
-    )
+    verdict, facts = report.verdict, report.facts | _errors(report.verdict)
+    text = "\n".join(filter(None, [verdict.text if verdict else "", report.progress]))
+    summary = markup.summary(report.headline, text, verdict.is_right if verdict else None, facts)
     pictures = {name: plots.draw(name, array) for name, array in report.outputs.items()}
-    images = {name: markup.image(png, name) for name, png in pictures.items() if png}
-    listings = {title: _code(text) for title, text in report.code.items()}
-    static = markup.page(*images.values(), *map(markup.folded, listings, listings.values()))
-    return live.bundle([summary, live.tabs(images | listings)], summary + static)
+    images = {"where it is wrong": maps(verdict)} if verdict and verdict.maps else {}
+    images |= {name: markup.image(png, name) for name, png in pictures.items() if png}
+    listings = code.pages(report.code)
+    static = markup.page(*images.values(), *code.static(listings))
+    return live.bundle([summary, live.tabs([*images.items(), *listings.items()])], summary + static)
 
 
-def _code(text: str) -> str:
-    lines = [line for line in text.split("\n") if not line.startswith("\t.loc")]
-    if len(lines) > _MOST_LINES:
-        lines[_MOST_LINES:] = [f"… {len(lines) - _MOST_LINES:,} more lines"]
-    return markup.listing("\n".join(lines))
+def maps(verdict: Verdict) -> str:
+    return "".join(
+        markup.image(plots.errors(name, one), f"where {name} is wrong") for name, one in verdict.maps.items()
+    )
+
+
+def _errors(verdict: Verdict | None) -> dict[str, str]:
+    if not verdict or not verdict.errors[0]:
+        return {}
+    labels = ("largest error", "relative", "ULPs")
+    return {label: units.error(value) for label, value in zip(labels, verdict.errors, strict=True) if value is not None}

@@ -55,9 +55,7 @@ class _Drawing:
             Line2D([], [], ls="", marker="s", ms=5, color=_KINDS[kind], label=kind) for kind in _KINDS if kind in used
         ]
         keys += [Line2D([], [], marker="o", mfc="none", color=figures.RED, label="race")] * bool(self._marks)
-        figure.legend(
-            handles=keys, loc="outside lower right", ncols=4, frameon=False, fontsize=8, labelcolor=figures.INK
-        )
+        figures.legend(figure, keys)
         caption = markup.notes(["Every step at once."])
         if number:
             step = self.steps[number - 1]
@@ -95,5 +93,6 @@ def _table(trace: "Trace") -> str:
         counts = line.reads, line.writes, line.atomics, line.sectors, line.bank_conflicts
         split = f"{line.divergent_branches:,} of {line.branches:,}" * bool(line.branches)
         source = markup.code(line.source if len(line.source) <= 44 else line.source[:43] + "…")
-        rows.append([str(line.line or "?"), source, *(f"{count:,}" * bool(count) for count in counts), split])
+        if split or any(counts):
+            rows.append([str(line.line or "?"), source, *(f"{count:,}" * bool(count) for count in counts), split])
     return markup.table(_COLUMNS, rows, left=(1,))

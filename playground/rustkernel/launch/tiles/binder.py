@@ -85,8 +85,8 @@ class TileBinder:
         """What Rust's ownership would check of the arrays that a variant writes. Gives their GPU."""
         code = entry.unit.artifact.tile
         for one in given.values():
-            if code and one.buffer.slot in code.written and not one.buffer.parameter.mutable:
-                one.buffer.parameter = dataclasses.replace(one.buffer.parameter, mutable=True)
+            if code and ((slot := one.buffer.slot) in code.written or one.buffer.parameter.mutable):
+                one.buffer.parameter = _as_output(one.buffer.parameter, slot in code.read, slot in code.atomic)
             try:
                 if one.buffer.parameter.mutable:
                     tensors.require_writable(one)
@@ -152,6 +152,11 @@ class TileBinder:
                 if axes:
                     short = f"`{parameter.name}` has shape {own} and `{like}` {other}, so cuTile pads it with zeros"
                     warn(f"{self._signature.name}: {short}. Pass arrays of one shape.")
+
+
+@functools.lru_cache(maxsize=256)
+def _as_output(parameter: Parameter, is_read: bool, is_atomic: bool) -> Parameter:
+    return dataclasses.replace(parameter, mutable=True, is_read=is_read, is_atomic=is_atomic)
 
 
 def _lay_array(

@@ -41,7 +41,10 @@ class Block:
     """Whether this heads a loop that may be waiting for another thread."""
     live: frozenset[str] = frozenset()
     steps: list[Step] | None = None
+    lines: list[Place] = field(default_factory=list)
+    """The places that the compiler itself gave to its instructions."""
     meeting: "Meeting | None" = None
+    is_result_used: bool = True
 
 
 class Code:
@@ -51,6 +54,7 @@ class Code:
         zeros = {width: np.zeros(1, bool if width == 1 else f"u{min(width // 8, 8)}") for width in self.widths.values()}
         self.blank = {name: zeros[width] for name, width in self.widths.items()}
         self.blocks = _order(_blocks(function))
+        self._fill_places()
         self._find_live()
         self._work_after: dict[Block, frozenset[Block]] = {}
 
@@ -75,13 +79,13 @@ class Code:
         return frozenset(found)
 
     def work_after(self, barrier: Block) -> frozenset[Block]:
-        """The blocks that write memory, follow a barrier in the source and in the flow, and never lead back to it."""
+        """The blocks that follow a barrier in the source and in the flow, and never lead back to it."""
         if barrier not in self._work_after:
             at = barrier.end.place if barrier.end else None
             self._work_after[barrier] = frozenset(
                 block
                 for block in _reachable(barrier)
-                if at and _writes_after(block, at) and barrier not in _reachable(block)
+                if at and _works_after(block, at) and barrier not in _reachable(block)
             )
         return self._work_after[barrier]
 
@@ -107,6 +111,18 @@ class Code:
             found.append(tuple((read | written) - live))
             live = live - written | read
         return found[::-1]
+
+    def _fill_places(self) -> None:
+        """Merged code has no line, or the kernel's first. An access of that kind takes a neighbour's."""
+        heading = next((one.place for one in self.function.body[:1] if self.function.is_entry), None)
+        for block in self.blocks:
+            own = [None if _is_on_line(one.place, heading) else one.place for one in block.body]
+            block.lines = list(filter(None, own))
+            for at, one in enumerate(block.body):
+                if one.op in ("ld", "st", "atom") and "param" not in one.modifiers and not own[at]:
+                    block.body[at] = dataclasses.replace(
+                        one, place=next(filter(None, own[at::-1] + own[at:]), one.place)
+                    )
 
     def _find_live(self) -> None:
         killed = {}
@@ -191,10 +207,14 @@ def _reachable(start: Block) -> set[Block]:
     return found
 
 
-def _writes_after(block: Block, at: Place) -> bool:
-    # A store that the compiler has made of two, one of them an early return's, has no line of its own.
+def _works_after(block: Block, at: Place) -> bool:
+    # What the compiler has made of two things, one of them an early return's, has no line of its own.
     is_panic = any("__rustkernel" in operand for one in block.body for operand in one.operands)
-    writes = (
-        one for one in block.body if one.op in ("st", "atom", "red") and not {"param", "local"} & {*one.modifiers}
-    )
-    return not is_panic and any(one.place and one.place.cell == at.cell and one.place.line > at.line for one in writes)
+    decides = block.end is not None and (block.end.guard is not None or block.end.op in WAITS)
+    acts = decides or any(one.op in ("st", "atom", "red") and "local" not in one.modifiers for one in block.body)
+    places = [*block.lines, *([block.end.place] if decides and block.end else [])]
+    return acts and not is_panic and any(one and one.cell == at.cell and one.line > at.line for one in places)
+
+
+def _is_on_line(place: Place | None, other: Place | None) -> bool:
+    return place is not None and other is not None and (place.cell, place.line) == (other.cell, other.line)

@@ -29,7 +29,7 @@ class Image:
         lasting = [variable for variable in self.program.variables.values() if variable.space != "shared"]
         for variable in lasting:
             static, writable = self.static(variable.name), variable.space != "const"
-            region = self.memory.add(static.name, variable.space, variable.size, 1, writable, static.element)
+            region = self.memory.add(static.name, variable.space, variable.size, 1, writable, static)
             self.statics[variable.name], self.addresses[variable.name] = region, pointer(region.base)
         for variable in lasting:
             data = b"".join(self._initial(text, variable.type).tobytes() for text in variable.initial)

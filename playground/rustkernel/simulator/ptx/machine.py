@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rustkernel import ptx
+from rustkernel.artifact import Static
 from rustkernel.errors import ArgumentError, KernelFault, KernelTimeout, MemoryFault, Triple, Unsupported
 from rustkernel.ptx import Instruction
 from rustkernel.simulator.access import Access
@@ -124,13 +125,13 @@ class Batch:
         if variable.external:
             return self.allocate(None, "DynamicSharedArray", "shared", self.grid.shared_bytes)
         static = image.static(name)
-        return self.allocate(name, static.name, "shared", variable.size, static.element)
+        return self.allocate(name, static.name, "shared", variable.size, static)
 
-    def allocate(self, key: object, name: str, space: str, size: int, element: int = 0) -> Array:
+    def allocate(self, key: object, name: str, space: str, size: int, static: Static | None = None) -> Array:
         """The address of a region with a copy for each block or thread, which is made once for each `key`."""
         if key not in self._addresses:
             copies = len(self.lanes) if space == "shared" else self.lanes.size
-            region = self.memory.add(name, space, size, copies, element=element)
+            region = self.memory.add(name, space, size, copies, static=static)
             if space == "shared" and self.monitor.is_hostile:
                 region.data[...] = _JUNK
             self._addresses[key] = pointer(region.base)
@@ -156,6 +157,8 @@ class Batch:
                 for name in dead:
                     registers.pop(name, None)
             instruction = block.end
+            if self.monitor.log:
+                self.monitor.log.steps([one.place for one in (*block.body, block.end) if one], group.lanes)
             self._leave(group, block)
             self.monitor.tick()
         except BadAccess as error:

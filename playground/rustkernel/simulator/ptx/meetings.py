@@ -7,7 +7,7 @@ import numpy as np
 
 from rustkernel.errors import BarrierDivergence, KernelFault
 from rustkernel.simulator.memory import Array
-from rustkernel.simulator.ptx import decoder, warps
+from rustkernel.simulator.ptx import decoder, speculation, warps
 from rustkernel.simulator.ptx.flow import Block
 from rustkernel.simulator.ptx.lanes import Group, Spot, merge
 
@@ -85,7 +85,8 @@ class Meetings:
         block = code.blocks[spot[-1]]
         groups[:] = [merge(groups, block.live)]
         assert block.end
-        block.meeting = block.meeting or decoder.meeting(block.end, code)
+        if not block.meeting:
+            block.meeting, block.is_result_used = decoder.meeting(block.end, code), speculation.is_sure_use(code, block)
         return _Waiting(groups[0], block, block.meeting)
 
     def _meet(self, spot: Spot, free: Array | None) -> None:
@@ -101,7 +102,7 @@ class Meetings:
             monitor.barrier(going.blocks.reshape(-1) if going.is_whole else np.unique(going.blocks))
         elif meeting.action is None:
             monitor.ordering.warp_barrier(going.lanes.reshape(-1), going.flat(meeting.members(going)))
-        elif problem := warps.absentee(going, meeting):
+        elif problem := warps.absentee(going, meeting, block.is_result_used):
             hint = "Keep all those lanes in the kernel until here, or name in a mask only the lanes that take part."
             self._batch.report(self._fault(problem[0], waiting, hint, going, problem[1]))
         if meeting.action:

@@ -42,8 +42,11 @@ def masks(group: Group, holds: Array | None = None) -> Array:
     return np.packbits(seated, bitorder="little").view(np.uint32)
 
 
-def absentee(group: Group, meeting: Meeting) -> tuple[str, int] | None:
-    """What is wrong if a lane names one that is not there, and that lane's position in the group."""
+def absentee(group: Group, meeting: Meeting, is_used: bool) -> tuple[str, int] | None:
+    """What is wrong if a lane names one that is not there, and that lane's position in the group.
+
+    A shuffle may take junk from outside its mask, unless `is_used` says that every lane goes on to use what it takes.
+    """
     assert meeting.members
     members, what = meeting.members(group).astype(np.uint32), "shuffle" if meeting.sources else "vote"
     if group.is_whole and not group.batch.threads % 32 and (members == 2**32 - 1).all():
@@ -55,7 +58,7 @@ def absentee(group: Group, meeting: Meeting) -> tuple[str, int] | None:
         exists = int(group.flat(group.threads)[at]) // 32 * 32 + lane < group.batch.threads
         why = "has left the kernel, or gone another way" if exists else "this block is too small to have"
         return f"this {what} names lane {lane} of the warp, which {why}", at
-    for lanes in (group.threads & 31, *([meeting.sources(group)] if meeting.sources else [])):
+    for lanes in (group.threads & 31, *([meeting.sources(group)] if meeting.sources and is_used else [])):
         if (unnamed := members >> group.flat(lanes) & 1 == 0).any():
             at = int(unnamed.argmax())
             return f"this {what} needs lane {group.flat(lanes)[at]}, which its mask {members[at]:#010x} leaves out", at

@@ -30,7 +30,7 @@ class Machine:
         self._program, self._memory, self._statics, self._grid = program, memory, statics, grid
         self._monitor = monitor
         self._prints: list[str] = []
-        self._print_count = 0
+        self._print_count = self._reductions = 0
         self._special: dict[str, Callable[..., list[Any]]] = {
             "Assert": self._assert,
             "Assume": self._assume,
@@ -97,6 +97,9 @@ class Machine:
         return [*exits, Exit("Yield", frame.blocks, [])]
 
     def _execute(self, frame: Frame, op: Op, operands: Sequence[Any]) -> list[Any]:
+        # The blocks of a reduction's region are only its pairs of elements.
+        if self._monitor.log and not self._reductions and op.name not in ("Constant", "Assume", *_ORDERING):
+            self._monitor.log.steps([op.place], frame.blocks)
         try:
             if compute := arithmetic.TABLE.get(op.name):
                 return [compute(op, *operands)]
@@ -178,7 +181,9 @@ class Machine:
         shape = (len(frame.blocks), *earlier[0].shape[1:])
         rows = np.repeat(np.arange(shape[0]), math.prod(shape[1:]))
         flat = [np.broadcast_to(tile, shape).reshape(-1) for pair in zip(earlier, later, strict=True) for tile in pair]
+        self._reductions += 1
         result = frames.merge(self._region(Frame(np.arange(len(rows)), frame, rows), op.regions[0], flat))
+        self._reductions -= 1
         return [np.broadcast_to(value, len(rows)).reshape(shape) for value in result.values]
 
     def _assert(self, frame: Frame, op: Op, holds: Array) -> list[Any]:

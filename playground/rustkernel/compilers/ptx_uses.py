@@ -1,6 +1,7 @@
-"""Which of a kernel's pointers it writes through, whatever their Rust types say."""
+"""Which of a kernel's pointers it reads and writes through, whatever their Rust types say."""
 
 import collections
+from typing import NamedTuple
 
 from rustkernel import ptx
 
@@ -8,15 +9,22 @@ from rustkernel import ptx
 _KEEPING = {"mov", "cvta", "add", "mad", "selp", "and", "or", "sub"}
 
 
-def written(program: ptx.Program, entry: str) -> set[int]:
-    """The positions of the PTX parameters that reach the address of a store or an atomic."""
+class Uses(NamedTuple):
+    """Positions of PTX parameters."""
+
+    written: set[int]
+    read: set[int]
+    """With all that are used in a way that cannot be followed."""
+    atomic: set[int]
+
+
+def find(program: ptx.Program, entry: str) -> Uses:
     function, *callees = program.reachable(entry)
     positions = {parameter.name: position for position, parameter in enumerate(function.parameters)}
     # A pointer is not followed into a call. It counts as written there if any callee has an atomic of the user's.
     atomics = (one for callee in callees for one in callee.body if one.op in ("atom", "red"))
     calls_write = any("__rustkernel" not in "".join(one.operands) for one in atomics)
     origins: dict[str, set[int]] = collections.defaultdict(set)
-    found: set[int] = set()
     # The difference of two pointers is no pointer, and on the first round not all pointers are known yet.
     for with_differences in (False, True):
         count = -1
@@ -31,10 +39,15 @@ def written(program: ptx.Program, entry: str) -> set[int]:
                         continue
                     kept = names[3] if instruction.op == "mad" else sources
                     origins[names[0][0]].update(*[origins[name] for name in kept])
+    found = Uses(set(), set(), set())
     for instruction in function.body:
-        if instruction.op in ("st", "atom", "red"):
-            is_argument = "param" in instruction.modifiers
-            for operand in instruction.operands:
-                if operand.startswith("[") or (is_argument and calls_write):
-                    found.update(*(origins[name] for name in ptx.names(operand)))
+        op, is_argument = instruction.op, "param" in instruction.modifiers
+        for position, operand in enumerate(instruction.operands):
+            reached = set[int]().union(*(origins[name] for name in ptx.names(operand)))
+            is_address = operand.startswith("[")
+            if op in ("st", "atom", "red") and (is_address or (is_argument and calls_write)):
+                found.written.update(reached)
+                found.atomic.update(reached if op != "st" or not is_address else ())
+            is_followed = op in (*_KEEPING, "setp") or (op == "st" and is_address) or not (position or is_address)
+            found.read.update(() if is_followed else reached)
     return found

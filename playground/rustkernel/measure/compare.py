@@ -1,0 +1,244 @@
+"""Several ways of doing one job, side by side: error, memory, latency and energy."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rustkernel import devices
+from rustkernel.devices import cuda
+from rustkernel.errors import ArgumentError
+from rustkernel.launch import arrays
+from rustkernel.measure import bench, check, counts, meters, units
+from rustkernel.run import Run, watching
+
+_FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 5, 101, 0.5
+_LEAST_DIFFERENCE = 0.02
+# No kernel is this quick.
+_NO_WORK = 0.5e-6
+_SIMULATED = "a simulator's figure would say nothing of a GPU's"
+
+
+@dataclasses.dataclass
+class Row:
+    """What cannot be measured is None, and `absent` says why. Times are in seconds."""
+
+    name: str
+    device: str
+    """ "gpu", "cpu" or "sim"."""
+    matches: bool | None = None
+    abs_error: float | None = None
+    rel_error: float | None = None
+    ulp_error: float | None = None
+    peak_bytes: int | None = None
+    latency: float | None = None
+    gpu_time: float | None = None
+    spread: float | None = None
+    joules: float | None = None
+    ratio: float | None = None
+    within_noise: bool | None = None
+    sectors: int | None = None
+    bank_conflicts: int | None = None
+    absent: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+class Comparison:
+    """It displays as a table and a chart."""
+
+    def __init__(self, rows: Sequence[Row], clock: str, notes: Sequence[str]) -> None:
+        self._rows, self._clock, self._notes = rows, clock, notes
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A dict for each callable, ready for `pandas.DataFrame`."""
+        return [vars(row) | {"absent": " ".join(self._reasons(row))} for row in self._rows]
+
+    def __repr__(self) -> str:
+        columns, cells = self._table()
+        widths = [max(map(len, column)) for column in zip(columns, *cells, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (columns, *cells))
+        return "\n".join([*lines, *self._findings(), *self._footnotes()])
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+        from rustkernel.views import comparison
+
+        return {"text/plain": repr(self), "text/html": comparison.draw(self)}
+
+    def _table(self) -> tuple[list[str], list[list[str]]]:
+        forms: dict[str, tuple[str, Callable[[Any], str]]] = {
+            "abs_error": ("abs. error", units.error),
+            "rel_error": ("rel. error", units.error),
+            "ulp_error": ("ULPs", units.error),
+            "peak_bytes": ("peak memory", units.size),
+            "latency": ("latency", units.duration),
+            "gpu_time": ("GPU time", units.duration),
+            "joules": ("energy", units.energy),
+        }
+        if any(row.sectors is not None for row in self._rows):
+            forms |= {"sectors": ("sectors", "{:,}".format), "bank_conflicts": ("bank conflicts", "{:,}".format)}
+        cells = [
+            [
+                row.name,
+                row.device,
+                *("—" if vars(row)[key] is None else form(vars(row)[key]) for key, (_, form) in forms.items()),
+            ]
+            for row in self._rows
+        ]
+        return ["", "device", *(title for title, _ in forms.values())], cells
+
+    def _findings(self) -> list[str]:
+        found = [f"{row.name} does not match the reference." for row in self._rows if row.matches is False]
+        timed = [row for row in self._rows if row.ratio]
+        for first, row in ((timed[0], row) for row in timed[1:]):
+            assert row.ratio
+            if row.within_noise:
+                found.append(f"{row.name} and {first.name} tie: the difference is within the noise.")
+            else:
+                quick, slow = (first, row) if row.ratio > 1 else (row, first)
+                by = "GPU time" if self._clock == "gpu_time" else "latency"
+                found.append(
+                    f"{quick.name} is {units.times(max(row.ratio, 1 / row.ratio))} as fast as {slow.name}, by {by}."
+                )
+        return found
+
+    def _footnotes(self) -> list[str]:
+        return [*self._notes, *(f"{row.name}: {reason}" for row in self._rows for reason in self._reasons(row))]
+
+    def _reasons(self, row: Row) -> list[str]:
+        by_reason = {why: [what for what in row.absent if row.absent[what] == why] for why in row.absent.values()}
+        return [f"no {' or '.join(missing)}, since {why}." for why, missing in by_reason.items()]
+
+
+def compare(callables: Mapping[str, Callable[[], Any]], reference: Any = None) -> Comparison:
+    """Runs each callable many times, by turns. Each takes nothing, and returns an array or a kernel's `Run`.
+
+    Errors are against `reference`, which is an array or such a callable, or else against the first one's result.
+    """
+    if not isinstance(callables, Mapping) or not callables or not all(map(callable, callables.values())):
+        raise ArgumentError('compare takes a dict of functions by name, as in {"rust": lambda: k(x, out), "cupy": f}.')
+    notes = [f"Errors are against {'the reference' if reference is not None else next(iter(callables))}."]
+    wanted = None if reference is None else _outputs("the reference", reference() if callable(reference) else reference)
+    expected, rows = None if wanted is None else _expect(wanted), []
+    for name, work in callables.items():
+        with watching(keeps_start=True) as watch:
+            result = work()
+        devices.synchronize()
+        outputs = _outputs(str(name), result)
+        # The next may write to the same array, so this one's result is judged now.
+        expected = expected or _expect(outputs)
+        rows.append(row := _describe(str(name), result, outputs, watch.runs))
+        _judge(row, outputs, expected)
+    timed = {position: work for position, work in enumerate(callables.values()) if rows[position].device != "sim"}
+    with watching(hurries=True):
+        clock = _time([rows[position] for position in timed], list(timed.values()))
+        for position, work in timed.items():
+            _meter(rows[position], work, notes)
+    devices.synchronize()
+    return Comparison(rows, clock, notes)
+
+
+def _outputs(name: str, result: Any) -> dict[str, Any]:
+    if isinstance(result, Run):
+        return result._views()
+    parts = dict(enumerate(result)) if isinstance(result, tuple) else {"result": result}
+    try:
+        return {str(key): check.freeze(part) for key, part in parts.items()}
+    except ArgumentError:
+        raise ArgumentError(
+            f"compare: {name} gave a {type(result).__name__}. Make it return an array, or a Run."
+        ) from None
+
+
+def _expect(outputs: Mapping[str, Any]) -> list[Any]:
+    return list(check.freeze(outputs).values())
+
+
+def _describe(name: str, result: Any, outputs: Mapping[str, Any], runs: Sequence[Run]) -> Row:
+    if simulated := [run for run in runs if run.device == "sim"]:
+        row = Row(name, "sim", absent=dict.fromkeys(("memory", "time", "energy"), _SIMULATED))
+        taken = [counts.take(run._before or run._launch) for run in simulated]
+        row.sectors, row.bank_conflicts = sum(one.sectors for one in taken), sum(one.bank_conflicts for one in taken)
+        return row
+    is_on_gpu = bool(runs) or any(arrays.describe(one)[2] is not None for one in outputs.values())
+    row = Row(name, "gpu" if is_on_gpu else "cpu")
+    if not is_on_gpu:
+        row.absent |= dict.fromkeys(("GPU time", "energy"), "its result is not on a GPU")
+    library = type(result).__module__.partition(".")[0]
+    if library not in ("builtins", "numpy", "rustkernel", *(("cupy", "torch") if is_on_gpu else ())):
+        row.absent["memory"] = f"{library} does not report its allocations"
+    return row
+
+
+def _judge(row: Row, outputs: Mapping[str, Any], expected: Sequence[Any]) -> None:
+    try:
+        if len(outputs) != len(expected):
+            raise ArgumentError(f"it gives {len(outputs)} arrays, and the reference {len(expected)}")
+        verdict = check.judge("its result", outputs, check.Expectation(dict(zip(outputs, expected, strict=True))))
+        row.matches, (row.abs_error, row.rel_error, row.ulp_error) = verdict.is_right, verdict.errors
+    except ArgumentError as error:
+        row.matches, row.absent["error"] = False, str(error).removeprefix("its result: ").partition(". ")[0]
+
+
+def _time(rows: Sequence[Row], works: Sequence[Callable[[], Any]]) -> str:
+    """Fills in the times, and says by which the rows are ranked."""
+    has_gpu = any(row.device == "gpu" for row in rows)
+    if has_gpu:
+        import cupy
+
+        from rustkernel.devices.stopwatch import Stopwatch
+
+        watch = Stopwatch()
+
+    def latency(work: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        work()
+        if has_gpu:
+            cupy.cuda.runtime.deviceSynchronize()
+        return time.perf_counter() - start
+
+    for row, work in zip(rows, works, strict=True):
+        patience = 0.05 + 3 * latency(work)
+        if row.device == "gpu" and (watch.cold(work, patience) < _NO_WORK or watch.has_waited):
+            row.absent["GPU time"] = "it waits for the GPU, or works on a stream of its own"
+    walls, gpus = ([list[float]() for _ in rows] for _ in range(2))
+    deadline = time.perf_counter() + _SECONDS_EACH * len(rows)
+    for number in range(_MOST_ROUNDS):
+        if number >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        # Each takes its turn to go first.
+        order = [(position + number) % len(rows) for position in range(len(rows))]
+        for position in order:
+            walls[position].append(latency(works[position]))
+        for position in (one for one in order if "GPU time" not in rows[one].absent):
+            gpus[position].append(watch.cold(works[position]))
+    ranked = gpus if all(gpus) else walls
+    for row, wall, gpu, own in zip(rows, walls, gpus, ranked, strict=True):
+        row.latency, row.gpu_time, row.spread = (
+            statistics.median(wall),
+            statistics.median(gpu) if gpu else None,
+            bench.spread(own),
+        )
+        ratios = [ours / first for ours, first in zip(own, ranked[0], strict=True)]
+        row.ratio = statistics.median(ratios)
+        row.within_noise = max(row.ratio, 1 / row.ratio) - 1 <= max(bench.spread(ratios), _LEAST_DIFFERENCE)
+    return "gpu_time" if ranked is gpus else "latency"
+
+
+def _meter(row: Row, work: Callable[[], Any], notes: list[str]) -> None:
+    if "memory" not in row.absent:
+        row.peak_bytes = meters.gpu_bytes(work) if row.device == "gpu" else meters.host_bytes(work)
+    if row.device == "gpu" and row.latency:
+        import cupy
+
+        from rustkernel.devices import nvml
+
+        gpu = cupy.cuda.Device().id
+        try:
+            if len(notes) == 1:
+                notes.append(
+                    f"Energy is all that the {cuda.name(gpu)} draws, which at rest is {meters.idle_watts(gpu):.0f} W."
+                )
+            row.joules = meters.joules(work, gpu, row.latency)
+        except nvml.Unavailable as error:
+            row.absent["energy"] = f"NVML says “{error}”"

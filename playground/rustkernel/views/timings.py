@@ -1,0 +1,66 @@
+"""A kernel's times: a histogram and a roofline for one size, or a plot over many."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from rustkernel.measure import units
+from rustkernel.measure.bench import Scaling, Timing
+from rustkernel.views import figures, markup
+
+
+def timing(found: Timing) -> str:
+    summary = markup.summary(found._headline, facts=found._facts())
+    if found.device == "sim":
+        return summary + markup.page(markup.notes(["There is no time, bandwidth or roofline without a GPU."]))
+    figure, (left, right) = figures.new(2.3, 1, 2)
+    left.hist(found.samples, bins=20, color=figures.ORANGE)
+    left.axvline(found.median, color=figures.INK, linewidth=1, linestyle=":")
+    left.xaxis.set_major_locator(MaxNLocator(3))
+    left.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    left.xaxis.set_major_formatter(lambda seconds, _: units.duration(seconds, 4))
+    figures.label(left, "cold launches")
+    notes = list(found._notes)
+    if found._flops and found._bytes and found._peaks[0] and found._peaks[1]:
+        _roofline(right, found._flops / found._bytes, found._flops / found.median, found._peaks[0], found._peaks[1])
+    else:
+        rates = {"this kernel": found._bytes / found.median, "a device copy": found._peaks[0] or 0}
+        figures.bars(right, "bandwidth", list(rates), list(rates.values()), units.bandwidth, names_shown=True)
+        notes += ["For a roofline, say how many operations a launch needs: bench(…, flops=n)."] * (not found._flops)
+    return summary + markup.page(markup.image(figures.png(figure), "times"), markup.notes(notes))
+
+
+def scaling(found: Scaling) -> str:
+    figure, (left, right) = figures.new(2.5, 1, 2)
+    timings, first = found.timings, found.timings[0]
+    if all(one.counts for one in timings):
+        for axes, key in ((left, "sectors"), (right, "instructions")):
+            axes.loglog(found.sizes, [max(getattr(one.counts, key), 1) for one in timings], marker="o", markersize=4)
+            figures.label(axes, key, "size")
+    else:
+        for label, seconds in (("cold", [one.median for one in timings]), ("warm", [one.warm for one in timings])):
+            left.loglog(found.sizes, np.array(seconds, float), marker="o", markersize=4, label=label)
+        left.yaxis.set_major_formatter(lambda seconds, _: units.duration(seconds))
+        has_flops = all(one._flops for one in timings)
+        rates = [((one._flops or 0) if has_flops else one._bytes) / one.median for one in timings]
+        right.semilogx(found.sizes, rates, marker="o", markersize=4)
+        if peak := first._peaks[has_flops]:
+            right.axhline(peak, color=figures.INK, linewidth=1, linestyle=":", label="measured peak")
+        right.set_ylim(0)
+        right.yaxis.set_major_formatter(
+            lambda rate, _: (units.flops if has_flops else units.bandwidth)(rate) if rate else "0"
+        )
+        figures.label(left, "time", "size")
+        figures.label(right, "throughput", "size")
+        figures.legend(figure)
+    return markup.summary(first._headline) + markup.page(markup.image(figures.png(figure), "scaling"))
+
+
+def _roofline(axes: Axes, intensity: float, reached: float, bandwidth: float, flops: float) -> None:
+    ridge = flops / bandwidth
+    along = np.array([min(intensity, ridge) / 8, ridge, max(intensity, ridge) * 8])
+    axes.loglog(along, np.minimum(along * bandwidth, flops), color=figures.INK, linewidth=1.5)
+    axes.plot(intensity, reached, "o", color=figures.ORANGE)
+    axes.yaxis.set_major_formatter(lambda rate, _: units.flops(rate))
+    axes.xaxis.set_major_formatter("{x:g}")
+    figures.label(axes, f"roofline: bound by {'memory' if intensity < ridge else 'arithmetic'}", "FLOP a byte")

@@ -1,0 +1,78 @@
+"""Help, completion, templates and history, in a real Jupyter kernel."""
+
+import pytest
+
+import jupyter
+from rustkernel_magics import commands
+from support import plain, source
+
+
+@pytest.fixture(scope="module")
+def run():
+    with jupyter.started() as run:
+        run("%env RUSTKERNEL_DEVICE=sim\n%load_ext rustkernel\nimport numpy as np\nx = np.arange(64, dtype='f4')")
+        yield run
+
+
+def test_flags_and_commands_complete(run):
+    assert "--compiler" in run.complete("%%rustkernel --com")
+    assert "isolated" in run.complete("%%rustkernel --device iso")
+    assert "history" in run.complete("%rustkernel hi")
+    assert "mandelbrot" in run.complete("%rustkernel new man")
+
+
+def test_every_flag_has_help(run):
+    from rustkernel_magics import flags
+
+    shown = plain(run("%%rustkernel?").payload[0]["data"]["text/plain"])
+    assert [flag for flag in flags.completions("", []) if f"  {flag} " not in shown] == []
+
+
+def test_a_question_mark_shows_the_signature_and_the_doc_comment(run):
+    run("%%rustkernel\n" + source("tunable"))
+    shown = plain(run("transpose?").payload[0]["data"]["text/plain"])
+    assert "fn transpose(x: &[f32], out: DisjointSlice<f32, thread::Index2D<32>>)" in shown
+    assert "It goes by way of shared memory." in shown
+
+
+@pytest.mark.parametrize("name", commands.templates())
+def test_each_template_fills_a_cell_that_builds(run, name):
+    (payload,) = run(f"%rustkernel new {name}").payload
+    assert (payload["source"], payload["replace"]) == ("set_next_input", True)
+    assert payload["text"].startswith("%%rustkernel\n//! ")
+    built = run(payload["text"])
+    assert (built.error, "warning" in plain(built.stderr)) == (None, False), built.stderr
+
+
+def test_an_unknown_template(run):
+    assert "Did you mean saxpy?" in run("%rustkernel new saxy").traceback
+    assert "tiles/gemm " in run("%rustkernel new").stdout
+
+
+def test_expect_judges_as_check_does(run):
+    cell = '%%rustkernel --run "copy[1, 32](x, out)" --expect x FLAG\n' + source("tunable")
+    run("out = x.copy()")
+    stale = run(cell.replace("FLAG", ""))
+    assert "never wrote 32 of 64" in stale.traceback
+    assert "where out is wrong" in stale.displays[0]["text/html"]
+    assert run(cell.replace("FLAG", "--quiet")).error == "Mismatch"
+    assert run(cell.replace("FLAG", "--partial")).error is None
+
+
+def test_history(run):
+    cell = """%%rustkernel --run "pick(np.ones({}, 'f4'), x)"
+#[cuda_device::kernel]
+pub fn pick(a: &[f32], mut out: cuda_device::DisjointSlice<f32>) {{
+    if let Some((o, i)) = out.get_mut_indexed() {{
+        *o = a[i.get() * {}];
+    }}
+}}"""
+    assert "last version" not in run(cell.format(512, 8)).text
+    for _ in range(2):
+        assert "4.5× fewer sectors" in run(cell.format(512, 1)).text
+    assert "last version" not in run(cell.format(999, 2)).text
+    shown = run("%rustkernel history pick")
+    assert "pick: 3 versions" in shown.text
+    assert "-        *o = a[i.get() * 8];\n+        *o = a[i.get() * 1];" in shown.text
+    assert "<img" in shown.displays[0]["text/html"]
+    assert "No cell has made a kernel `other`" in run("%rustkernel history other").traceback

@@ -1,0 +1,105 @@
+import pickle
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import rustkernel as rk
+from support import ROOT, build, floats, poison, python, wait_for
+
+
+def statuses(sweep):
+    return [row["status"] for row in sweep.results]
+
+
+def test_the_best_constant_wins_and_its_kernel_is_ready(device):
+    x, out = floats(32, 32), poison(32, 32)
+    sweep = build("tunable").transpose[1, (32, 32)].tune(x, out, space={"PAD": [0, 1, 2]}, expect=x.T)
+    assert statuses(sweep) == ["ok"] * 3
+    assert np.isnan(out).all()
+    if device == "sim":
+        assert (sweep.best, [row["bank_conflicts"] for row in sweep.results]) == ({"PAD": 1}, [992, 0, 32])
+    else:
+        assert sweep.best["PAD"] == min(sweep.results, key=lambda row: row["seconds"])["PAD"]
+    assert pickle.loads(pickle.dumps(sweep.kernel))(x, out).device == device
+    assert np.array_equal(out, x.T)
+    assert "<img" in sweep._repr_mimebundle_()["text/html"]
+
+
+def test_no_bad_configuration_wins_or_stops_the_sweep(device):
+    x = floats(1000)
+    space = {"SHIFT": [1 << 44, "nonsense", 0], "SHARE": [2, 1], "block": [64, 2048]}
+    sweep = build("tunable").copy.tune(x, x.copy(), space=space, expect=x)
+    assert statuses(sweep) == [*["fault", "refused"] * 2, *["does not build"] * 4, "wrong", "refused", "ok", "refused"]
+    assert sweep.best == {"SHIFT": 0, "SHARE": 1, "block": 64}
+    assert "never wrote 500" in sweep.results[8]["reason"]
+
+
+def test_with_only_a_block_the_grid_covers_any_output(device):
+    x = floats(1000)
+    sweep = build("tunable").copy[1, 32].tune(x, poison(1000), space={"block": [32, 100, 256]}, expect=x)
+    assert statuses(sweep) == ["ok"] * 3
+    sweep.kernel.check(floats(5000), poison(5000), expect=floats(5000))
+
+
+def test_an_in_place_kernel_and_no_expectation(device):
+    x = np.arange(100, dtype=np.uint32)
+    assert statuses(build("basics").increment.tune(x, space={"grid": [1, 4], "block": [32]})) == ["wrong", "ok"]
+    assert x.tolist() == list(range(100))
+
+
+def test_a_value_may_follow_from_the_others(device):
+    a, c = floats(32, 32), poison(32, 32)
+    space = {"TILE": [8, 16], "block": lambda TILE: (TILE, TILE)}
+    sweep = build("matmul").matmul.tune(a, a, 32, 32, c, space=space, expect=a @ a)
+    assert [(row["block"], row["status"]) for row in sweep.results] == [((8, 8), "ok"), ((16, 16), "ok")]
+
+
+def test_generics_and_hints_of_a_tile_kernel(device):
+    x, space = floats(1000), {"B": [100, 128], "occupancy": [1, 99]}
+    sweep = build("tiles/add", "cutile").add.tune(poison(1000), x, x, space=space, expect=2 * x)
+    assert (sweep.best, statuses(sweep).count("ok")) == ({"B": 128, "occupancy": 1}, 1)
+    sweep.kernel.check(poison(1000), x, x, expect=2 * x)
+
+
+def test_an_endless_configuration_times_out():
+    space, given = {"grid": [1]}, (np.zeros(1, np.uint32), np.zeros(32, np.uint32))
+    sweep = build("flow").forever[1, 32].on("sim", timeout=0.1).tune(*given, space=space, expect=1)
+    assert (statuses(sweep), sweep.best, sweep.kernel) == (["fault"], None, None)
+    assert "None is right" in sweep._repr_mimebundle_()["text/html"]
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({}, "a dict of lists"),
+        ({"PAT": [1]}, "no `PAT`.*PAD"),
+        ({"PAD": 1}, "a list of values"),
+        ({"PAD": range(10**5)}, "Cut it"),
+    ],
+)
+def test_a_bad_space(space, message):
+    with pytest.raises(rk.ArgumentError, match=message):
+        build("tunable").copy.tune(floats(4), floats(4), space=space, expect=0)
+
+
+def test_an_interrupt_keeps_what_is_done_and_stops_the_builds(tmp_path):
+    child = python(
+        f"""
+import os, signal, numpy as np, rustkernel as rk
+from rustkernel.measure import counts
+signal.signal(signal.SIGINT, signal.default_int_handler)
+source = "#![allow(long_running_const_eval)]" + open({str(ROOT / "tests/kernels/tunable.rs")!r}).read()
+x, take = np.ones(64, "f4"), counts.take
+counts.take = lambda launch: (take(launch), open({str(tmp_path / "first")!r}, "w"))[0]
+sweep = rk.compile(source).copy.on("sim").tune(x, x.copy(), space={{"SHARE": [1, *["loop {{}}"] * 8]}}, expect=x)
+print(sweep.best, len(sweep.results), "Interrupted" in repr(sweep))
+print(open(f"/proc/self/task/{{os.getpid()}}/children").read() or "no children")
+""",
+        TQDM_DISABLE=1,
+    )
+    wait_for((tmp_path / "first").exists)
+    time.sleep(0.5)
+    child.send_signal(signal.SIGINT)
+    assert child.communicate(timeout=60)[0] == "{'SHARE': 1} 1 True\nno children\n"
