@@ -111,7 +111,7 @@ def test_the_lab_in_jupyterlab(page, lab, tmp_path):
     cell = page.locator(".jp-CodeCell").nth
     cell(10).get_by_text("The kernel never wrote 512 of 1,024").wait_for()
     assert cell(10).get_by_alt_text("where out is wrong").count() == 1
-    assert "fewer bank conflicts" in cell(2).inner_text()
+    assert "992 fewer bank conflicts than your last version" in cell(2).inner_text()
     assert cell(3).locator(".rk-added").inner_text() == "+const PAD: usize = 1;"
 
     # Only Rust's grammar makes a keyword of `fn`, here and in a cell that has just become Rust.

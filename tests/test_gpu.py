@@ -135,6 +135,6 @@ def test_the_panel_times_the_gpu(scale):
     report = scale(floats(1000), 2.0, poison(1000))._report()
     assert list(report.facts)[:3] == [
         "this one launch, by CUDA events",
-        "counting each array once",
+        "bandwidth",
         "registers a thread",
     ]

@@ -64,7 +64,7 @@ def test_bench_and_the_panels_code(add, device):
     assert add.bind(B=32).bench(z, floats(64), floats(64)).device == device
     assert not z.any()
     report, variant = add(z, floats(64), floats(64), B=32)._report(), add.specialize(z, floats(64), floats(64), B=32)
-    assert report.code == {"Tile IR": variant.tile_ir, "PTX": variant.ptx}
+    assert (report.code.tile_ir, report.code.ptx) == (variant.tile_ir, variant.ptx)
     assert "addf" in variant.tile_ir
     assert ".entry add_entry" in variant.ptx
 

@@ -122,7 +122,7 @@ class Run:
         if launch.entry.unit.artifact.tile:
             facts["tile blocks"] = _sides(launch.grid)
         else:
-            facts["blocks"], facts["threads a block"] = _sides(launch.grid), _sides(launch.block)
+            facts[f"blocks of {_sides(launch.block)}"] = _sides(launch.grid)
         outputs = self._views() if self._outcome else {}
         return Report(self._headline(), self._verdict, self._progress, facts, outputs, Variant.of(launch))
 

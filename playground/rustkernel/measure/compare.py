@@ -107,7 +107,10 @@ class Comparison:
 
     def _reasons(self, row: Row) -> list[str]:
         by_reason = {why: [what for what in row.absent if row.absent[what] == why] for why in row.absent.values()}
-        return [f"no {' or '.join(missing)}, since {why}." for why, missing in by_reason.items()]
+        return [
+            f"no {', '.join(missing[:-1])}{' or ' * bool(missing[1:])}{missing[-1]}, since {why}."
+            for why, missing in by_reason.items()
+        ]
 
 
 def compare(callables: Mapping[str, Callable[[], Any]], reference: Any = None) -> Comparison:

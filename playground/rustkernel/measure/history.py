@@ -56,10 +56,16 @@ def _change(old: Timing, new: Timing) -> str:
         changes = []
         for key in ("sectors", "bank_conflicts", "instructions"):
             before, after, noun = getattr(old.counts, key), getattr(new.counts, key), key.replace("_", " ")
-            if max(before, after) > 1.02 * min(before, after):
-                factor = f"{units.times(max(before, after) / min(before, after))} " if before and after else ""
+            if max(before, after) > 1.05 * min(before, after):
+                factor = (
+                    f"{units.times(max(before, after) / min(before, after))} "
+                    if before and after
+                    else f"{before + after:,} "
+                )
                 changes.append(f"{factor}{'fewer' if after < before else 'more'} {noun}")
-        return f"{', '.join(changes)} than your last version" if changes else "The same counts as your last version"
+        return (
+            f"{', '.join(changes)} than your last version" if changes else "About the same counts as your last version"
+        )
     if old.counts or new.counts or old.device == "sim":
         return ""
     ratio = max(old.median, new.median) / min(old.median, new.median)

@@ -29,6 +29,7 @@ _STATUSES: dict[type[Error], str] = {
     Mismatch: "wrong",
     ArgumentError: "refused",
     CompileError: "does not build",
+    ToolchainError: "does not build",
     KernelFault: "fault",
     Unsupported: "unsupported",
 }
@@ -83,7 +84,7 @@ class Sweep:
 
     def _findings(self) -> list[str]:
         statuses = [one.status for one in self._trials]
-        tally = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
+        tally = ", ".join(f"{status} ({statuses.count(status)})" for status in dict.fromkeys(statuses))
         cut = f"Interrupted after {len(statuses)} of " * (len(statuses) < self._total)
         lines = [f"{cut}{self._total} configuration{'s' * (self._total > 1)}: {tally or 'none done'}."]
         if self._winner:
@@ -120,8 +121,6 @@ def tune(kernel: "Kernel", args: Sequence[Any], given: Any, expected: Expectatio
             return Trial(
                 settings, "ok", timing=bench.bench(launch, devices.for_launch(launch), is_quick=True)
             ), configured
-        except ToolchainError:
-            raise
         except Error as error:
             status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
             return Trial(settings, status, str(error).partition("\n")[0].removeprefix(f"{name}: ")), None

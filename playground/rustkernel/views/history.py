@@ -1,5 +1,6 @@
 """A kernel's versions: a plot of their figures, and what each edit changed."""
 
+import collections
 import difflib
 import itertools
 from collections.abc import Sequence
@@ -36,16 +37,17 @@ class History:
         }
 
     def _plot(self) -> str:
-        series: dict[str, dict[int, float]] = {"time": {}, "sectors": {}, "instructions": {}, "registers a thread": {}}
+        series: dict[str, dict[int, float]] = collections.defaultdict(dict)
         for one in self._versions:
             if one.timing and one.timing.counts:
                 series["sectors"][one.number] = one.timing.counts.sectors
+                series["bank conflicts"][one.number] = one.timing.counts.bank_conflicts
                 series["instructions"][one.number] = one.timing.counts.instructions
             elif one.timing and one.timing.device != "sim":
                 series["time"][one.number] = one.timing.median
             if one.registers:
                 series["registers a thread"][one.number] = one.registers
-        if not (series := {title: points for title, points in series.items() if points}):
+        if not (series := {title: points for title, points in series.items() if any(points.values())}):
             return markup.notes(["Nothing has been measured yet. Use --run, or call bench."])
         figure, grid = figures.new(2.0, 1, len(series))
         for axes, (title, points) in zip(grid, series.items(), strict=True):

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -23,7 +24,11 @@ def page(*parts: str) -> str:
 
 
 def summary(
-    headline: str, text: str = "", is_right: bool | None = None, facts: Mapping[str, str] | None = None, mark: str = ""
+    headline: str,
+    text: str = "",
+    is_right: bool | None = None,
+    facts: Mapping[str, str] | None = None,
+    mark: str | None = None,
 ) -> str:
     """The banner at the top of a view. It brings the style sheet."""
     state, usual = _MARKS[is_right]
@@ -31,7 +36,13 @@ def summary(
         f'<div><div class="rk-value">{escape(value)}</div><div class="rk-label">{escape(label)}</div></div>'
         for label, value in (facts or {}).items()
     )
-    parts = {"headline": escape(headline), "text": escape(text), "mark": mark or usual, "facts": "".join(tiles)}
+    text = re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
+    parts = {
+        "headline": escape(headline),
+        "text": text,
+        "mark": usual if mark is None else mark,
+        "facts": "".join(tiles),
+    }
     return f"<style>{_read('panel.css')}</style>" + page(
         string.Template(_read("panel.html")).substitute(parts, state=state)
     )

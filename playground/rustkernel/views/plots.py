@@ -95,7 +95,8 @@ def _line(axes: Axes, array: Any) -> str:
                 ends.append([_finite(runs.min(1)), _finite(runs.max(1))])
         low, high = values = np.concatenate(ends, 1)
         axes.fill_between(np.arange(len(low)) * step, low, high, color=figures.ORANGE, linewidth=1)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     return _gaps(values, is_whole=step == 1)
 
 

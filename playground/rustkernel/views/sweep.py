@@ -13,7 +13,7 @@ _MOST_LABELLED, _MOST_ROWS = 10, 300
 
 
 def draw(found: Sweep) -> str:
-    summary = markup.summary(found._headline, "\n".join(found._findings()), None if found.best else False, mark=" ")
+    summary = markup.summary(found._headline, "\n".join(found._findings()), None if found.best else False, mark="")
     trials = sorted(found._trials, key=lambda one: one.cost)[:_MOST_ROWS]
     if not trials:
         return summary

@@ -41,6 +41,7 @@ def scaling(found: Scaling) -> str:
         for label, seconds in (("cold", [one.median for one in timings]), ("warm", [one.warm for one in timings])):
             left.loglog(found.sizes, np.array(seconds, float), marker="o", markersize=4, label=label)
         left.yaxis.set_major_formatter(lambda seconds, _: units.duration(seconds))
+        left.yaxis.set_minor_formatter("")
         has_flops = all(one._flops for one in timings)
         rates = [((one._flops or 0) if has_flops else one._bytes) / one.median for one in timings]
         right.semilogx(found.sizes, rates, marker="o", markersize=4)
@@ -63,4 +64,6 @@ def _roofline(axes: Axes, intensity: float, reached: float, bandwidth: float, fl
     axes.plot(intensity, reached, "o", color=figures.ORANGE)
     axes.yaxis.set_major_formatter(lambda rate, _: units.flops(rate))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_ylim(min(reached, along[0] * bandwidth) / 3, 3 * flops)
+    axes.minorticks_off()
     figures.label(axes, f"roofline: bound by {'memory' if intensity < ridge else 'arithmetic'}", "FLOP a byte")

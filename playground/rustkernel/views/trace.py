@@ -95,4 +95,5 @@ def _table(trace: "Trace") -> str:
         source = markup.code(line.source if len(line.source) <= 44 else line.source[:43] + "…")
         if split or any(counts):
             rows.append([str(line.line or "?"), source, *(f"{count:,}" * bool(count) for count in counts), split])
-    return markup.table(_COLUMNS, rows, left=(1,))
+    used = [at for at in range(len(_COLUMNS)) if at < 2 or any(row[at] for row in rows)]
+    return markup.table([_COLUMNS[at] for at in used], ([row[at] for at in used] for row in rows), left=(1,))

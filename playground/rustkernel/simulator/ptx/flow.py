@@ -12,6 +12,7 @@ import numpy as np
 from rustkernel import graphs, ptx, ptx_loops
 from rustkernel.errors import Place, Unsupported
 from rustkernel.ptx import Function, Instruction
+from rustkernel.simulator.memory import Array
 
 if TYPE_CHECKING:
     from rustkernel.simulator.ptx.lanes import Group
@@ -56,6 +57,8 @@ class Code:
         self.blocks = _order(_blocks(function))
         self._fill_places()
         self._find_live()
+        self.readers: dict[tuple[str, str], Callable[[Group], Array]] = {}
+        """Of the operands of jumps."""
         self._work_after: dict[Block, frozenset[Block]] = {}
 
     @functools.cached_property

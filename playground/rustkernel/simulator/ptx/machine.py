@@ -17,7 +17,7 @@ from rustkernel.simulator.access import Access
 from rustkernel.simulator.memory import Array, BadAccess, Memory
 from rustkernel.simulator.monitor import Monitor, Overdue
 from rustkernel.simulator.ptx import accesses, decoder, operands, speculation
-from rustkernel.simulator.ptx.flow import WAITS, Block, Step
+from rustkernel.simulator.ptx.flow import WAITS, Block, Code, Step
 from rustkernel.simulator.ptx.image import Image, pointer
 from rustkernel.simulator.ptx.lanes import STACK, Frame, Group, Registers, Spot, merge
 from rustkernel.simulator.ptx.meetings import Meetings
@@ -264,7 +264,10 @@ class Batch:
         return self.monitor.fault(kind, message, group.place(at), int(group.lanes.flat[position]), hint)
 
 
-_reader = functools.lru_cache(maxsize=1024)(operands.reader)
+def _reader(code: Code, operand: str, kind: str) -> operands.Reader:
+    if (operand, kind) not in code.readers:
+        code.readers[operand, kind] = operands.reader(code, operand, kind)
+    return code.readers[operand, kind]
 
 
 def _by_value(group: Group, values: Array) -> list[tuple[int, Group]]:
