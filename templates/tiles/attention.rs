@@ -27,29 +27,35 @@ mod kernels {
         let nothing: Tile<f32, { [B, B] }> = constant(f32::NEG_INFINITY, shape![B, B]);
         let zeros: Tile<f32, { [B, B] }> = constant(0.0f32, shape![B, B]);
 
+        // exp2 is one instruction, so the scores are scaled to suit it.
+        let factor: f32 = scale * 1.442695f32;
+        let factors: Tile<f32, { [B, 1] }> = factor.broadcast(shape![B, 1]);
+
         let mut top: Tile<f32, { [B, 1] }> = constant(f32::NEG_INFINITY, shape![B, 1]);
         let mut total: Tile<f32, { [B, 1] }> = constant(0.0f32, shape![B, 1]);
         let mut sum: Tile<f32, { [B, D] }> = constant(0.0f32, shape![B, D]);
         for other in 0i32..(own + 1) {
             let key: Tile<T, { [B, D] }> = keys.load([head, other, 0]).reshape(shape![B, D]);
             let key: Tile<T, { [D, B] }> = key.transpose();
-            let scores: Tile<f32, { [B, B] }> = mma(queries, key, zeros) * scale.broadcast(shape![B, B]);
-            let lead: i32 = (own - other) * B;
-            let is_past: Tile<bool, { [B, B] }> = le_tile(across, down + lead.broadcast(shape![B, B]));
-            let scores: Tile<f32, { [B, B] }> = select(is_past, scores, nothing);
+            let mut scores: Tile<f32, { [B, B] }> = mma(queries, key, zeros) * factors.broadcast(shape![B, B]);
+            if other == own {
+                scores = select(le_tile(across, down), scores, nothing);
+            }
 
             let best: Tile<f32, { [B] }> = reduce_max(scores, 1);
             let new_top: Tile<f32, { [B, 1] }> = max_tile(top, best.reshape(shape![B, 1]));
-            let weights: Tile<f32, { [B, B] }> = exp(scores - new_top.broadcast(shape![B, B]));
+            let weights: Tile<f32, { [B, B] }> = exp2(scores - new_top.broadcast(shape![B, B]), ftz::Enabled);
             let added: Tile<f32, { [B] }> = reduce_sum(weights, 1);
-            let shrink: Tile<f32, { [B, 1] }> = exp(top - new_top);
+            let shrink: Tile<f32, { [B, 1] }> = exp2(top - new_top, ftz::Enabled);
             let narrow: Tile<T, { [B, B] }> = convert_tile(weights);
             let value: Tile<T, { [B, D] }> = values.load([head, other, 0]).reshape(shape![B, D]);
             sum = mma(narrow, value, sum * shrink.broadcast(shape![B, D]));
             total = total * shrink + added.reshape(shape![B, 1]);
             top = new_top;
         }
-        let result: Tile<T, { [B, D] }> = convert_tile(sum / total.broadcast(shape![B, D]));
+        let one: Tile<f32, { [B, 1] }> = constant(1.0f32, shape![B, 1]);
+        let share: Tile<f32, { [B, 1] }> = one / total;
+        let result: Tile<T, { [B, D] }> = convert_tile(sum * share.broadcast(shape![B, D]));
         out.store(result.reshape(shape![1, B, D]));
     }
 }

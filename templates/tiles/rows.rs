@@ -1,4 +1,4 @@
-//! Softmax and RMS norm. Each tile holds whole rows, padded to a power of two.
+//! Softmax, RMS norm and SwiGLU. In the first two a tile holds whole rows, padded to a power of two.
 
 #[cutile::module]
 mod kernels {
@@ -17,7 +17,9 @@ mod kernels {
         let top: Tile<f32, { [BM] }> = reduce_max(rows, 1);
         let weights: Tile<f32, { [BM, BN] }> = exp(rows - top.reshape(shape![BM, 1]).broadcast(y.shape()));
         let total: Tile<f32, { [BM] }> = reduce_sum(weights, 1);
-        y.store(weights / total.reshape(shape![BM, 1]).broadcast(y.shape()));
+        let one: Tile<f32, { [BM] }> = constant(1.0f32, shape![BM]);
+        let share: Tile<f32, { [BM] }> = one / total;
+        y.store(weights * share.reshape(shape![BM, 1]).broadcast(y.shape()));
     }
 
     #[cutile::entry()]
@@ -34,5 +36,14 @@ mod kernels {
         let scale: Tile<f32, { [1] }> = rsqrt(mean + epsilon.broadcast(shape![1]), ftz::Disabled);
         let gains: Tile<f32, { [BN] }> = gain.partition(shape![BN]).load([0]);
         y.store(row * scale.reshape(shape![1, 1]).broadcast(y.shape()) * gains.reshape(shape![1, BN]));
+    }
+
+    /// `silu(gate) * up`, in one pass.
+    #[cutile::entry()]
+    fn swiglu<const B: i32>(y: &mut Tensor<f32, { [B] }>, gate: &Tensor<f32, { [-1] }>, up: &Tensor<f32, { [-1] }>) {
+        let gates: Tile<f32, { [B] }> = gate.load_like(y);
+        let ups: Tile<f32, { [B] }> = up.load_like(y);
+        let one: Tile<f32, { [B] }> = constant(1.0f32, shape![B]);
+        y.store(gates * ups / (one + exp(negf(gates))));
     }
 }

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
+POINTER = rf"%{NAME}|[^%]*?\)"
+"""A register, or a constant expression."""
+_OFFSET = re.compile(rf"\s*(%{NAME}) = getelementptr [^,]*, ptr ({POINTER})")
 
 _FUNCTION = re.compile(r"^(define [^\n]*\{)\n(.*?)\n\}$", re.M | re.S)
 _LABEL = re.compile(rf"({NAME}):")
@@ -37,3 +40,18 @@ def edit(ir: str, mark: str, change: Callable[[Body], None]) -> str:
         return "\n".join([match[1], *(line for block in blocks for line in block), "}"])
 
     return _FUNCTION.sub(rewrite, ir)
+
+
+class Pointers:
+    """Which memory a function's pointers lead into, where that is plain."""
+
+    def __init__(self, body: Body) -> None:
+        offsets = (_OFFSET.match(line) for block in body.blocks for line in block)
+        self._bases = {offset[1]: offset[2] for offset in offsets if offset}
+        # Only a kernel's own pointers are sure to be global.
+        self._arrays = set(re.findall(rf"%{NAME}", body.header) if "ptx_kernel" in body.header else ())
+
+    def space(self, pointer: str) -> str | None:
+        while pointer in self._bases:
+            pointer = self._bases[pointer]
+        return "global" if pointer in self._arrays else "shared" if "addrspace(3)" in pointer else None

@@ -8,11 +8,10 @@ import re
 
 from rustkernel import graphs
 from rustkernel.compilers import llvm_blocks
-from rustkernel.compilers.llvm_blocks import NAME, Body
+from rustkernel.compilers.llvm_blocks import Body, Pointers
 
 _SHARED = "addrspace(3)"
-_POINTER = rf"ptr (%{NAME}|[^%]*?\))"
-_OFFSET = re.compile(rf"\s*(%{NAME}) = getelementptr [^,]*, {_POINTER}")
+_POINTER = f"ptr ({llvm_blocks.POINTER})"
 _STORE = re.compile(rf"\s*store (?!volatile|atomic).*, {_POINTER}, align")
 _LOAD = re.compile(rf"\s*\S+ = load (?!volatile|atomic)[^,]*, {_POINTER}")
 _EFFECT = re.compile(r"\s*(?:\S+ = )?(?:tail )?(?:store|load|call|atomicrmw|cmpxchg|fence|ret)\b")
@@ -30,16 +29,13 @@ class _Sinker:
         self._body = body
         self._order = graphs.reverse_postorder(body.successors)
         self._entries = [target for targets in body.successors for target in targets]
-        offsets = (_OFFSET.match(line) for block in body.blocks for line in block)
-        self._bases = {offset[1]: offset[2] for offset in offsets if offset}
-        # Only a kernel's own pointers are sure to be global.
-        self._arrays = set(re.findall(rf"%{NAME}", body.header) if "ptx_kernel" in body.header else ())
+        self._pointers = Pointers(body)
 
     def run(self) -> None:
         for position, number in enumerate(self._order):
             block, moving = self._body.blocks[number], list[int]()
             for at in reversed(range(len(block))):
-                if (store := _STORE.match(block[at])) and _SHARED in self._root(store[1]):
+                if (store := _STORE.match(block[at])) and self._pointers.space(store[1]) == "shared":
                     moving.append(at)
                 elif not self._is_harmless(block[at]):
                     break
@@ -71,10 +67,5 @@ class _Sinker:
 
     def _is_harmless(self, line: str) -> bool:
         if load := _LOAD.match(line):
-            return self._root(load[1]) in self._arrays
+            return self._pointers.space(load[1]) == "global"
         return not _EFFECT.match(line) or _INERT_CALL.search(line) is not None
-
-    def _root(self, pointer: str) -> str:
-        while pointer in self._bases:
-            pointer = self._bases[pointer]
-        return pointer

@@ -25,7 +25,7 @@ def identity(request: Request) -> str:
 
 
 def build(request: Request) -> Artifact:
-    from rustkernel.compilers import gaps, llvm_ir, llvm_stores, simt
+    from rustkernel.compilers import gaps, llvm_accesses, llvm_ir, llvm_stores, simt
     from rustkernel.compilers.cells import Crate
 
     toolchain = rust.provide()
@@ -55,7 +55,10 @@ def build(request: Request) -> Artifact:
             ir = _link(toolchain, ir, [nvidia.require(nvidia.LIBDEVICE)], request)
         ir = _output(process.finish(optimiser, llvm_ir.internalise(ir)), request)
         llvm_ir.check_optimised(ir, request.cells)
-        ptx = _output(process.finish(generator, llvm_stores.sink(ir)), request)
+        ptx = _output(
+            process.finish(generator, llvm_accesses.place_atomics(llvm_stores.sink(llvm_accesses.widen_copies(ir)))),
+            request,
+        )
         said += gaps.warnings(crate)
         return simt.finish(crate, toolchain.version, ptx, said, own, lambda: front_end("-Zunpretty=expanded").stdout)
 
@@ -64,6 +67,8 @@ def _llvm_commands(toolchain: Rust, target: str) -> tuple[list[str], list[str]]:
     # The oldest PTX version that serves lets the most drivers load it. Left alone, LLVM picks one too old.
     options = [f"-mcpu={target}", *(["-mattr=+ptx80"] if arch.number(target) <= 90 else [])]
     opt = [str(toolchain.llvm("opt")), "-S", *options, f"-passes={_PASSES}"]
+    # A small array stays in registers only if every loop over it is unrolled, and bounds checks make loops look long.
+    opt.append("-unroll-threshold=1500")
     llc = [str(toolchain.llvm("llc")), *options, "-O3", "-fp-contract=fast"]
     # There is no library to convert 128-bit integers, so llc is told to write those conversions out.
     llc.append("-expand-fp-convert-bits=64")

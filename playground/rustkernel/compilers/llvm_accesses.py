@@ -1,0 +1,48 @@
+"""Makes atomics and copies as cheap as CUDA C++ has them, in optimised LLVM IR."""
+
+import itertools
+import re
+
+from rustkernel.compilers import llvm_blocks
+from rustkernel.compilers.llvm_blocks import Body, Pointers
+
+_ATTRIBUTES = r"(?:(?:align \d+|dereferenceable\(\d+\)|noundef|nonnull|readonly|writeonly|noalias) )*"
+_ALIGNED = rf"ptr {_ATTRIBUTES}align (?:16|32|64|128) {_ATTRIBUTES}({llvm_blocks.POINTER})"
+_COPY = re.compile(
+    rf"^ *(?:tail )?call void @llvm\.memcpy\.p0\.p0\.i64\({_ALIGNED}, {_ALIGNED}, i64 (16|32|64), i1 false\)"
+    r"(?: #\d+)?((?:, !dbg !\d+)?).*",
+    re.M,
+)
+_ATOMIC = re.compile(
+    r'(?P<head>.*asm sideeffect [^"]*"(?:atom|ld|st)\.(?:relaxed|acquire|release|acq_rel)\.(?:cta|gpu|sys))'
+    rf'(?P<middle>\.[^"]*", "[^"]*"\()ptr {_ATTRIBUTES}(?P<pointer>{llvm_blocks.POINTER})(?P<tail>(?:, [^)]*)?\).*)'
+)
+
+
+def widen_copies(ir: str) -> str:
+    """llc would copy a struct eight bytes at a time, however it is aligned."""
+    numbers = itertools.count()
+
+    def widen(copy: re.Match[str]) -> str:
+        value, kind, end = f"%copied.{next(numbers)}", f"<{int(copy[3]) // 4} x i32>", f", align 16{copy[4]}"
+        return f"  {value} = load {kind}, ptr {copy[2]}{end}\n  store {kind} {value}, ptr {copy[1]}{end}"
+
+    return _COPY.sub(widen, ir) if "@llvm.memcpy" in ir else ir
+
+
+def place_atomics(ir: str) -> str:
+    """LLVM works out which memory its own instructions use, but our atomics are inline PTX.
+
+    Left generic, one on shared memory takes the long way round, and one whose result is unused must still wait for it.
+    """
+
+    def edit(body: Body) -> None:
+        pointers, count = Pointers(body), 0
+        for block in body.blocks:
+            for at, found in reversed([(at, one) for at, one in enumerate(map(_ATOMIC.fullmatch, block)) if one]):
+                if space := pointers.space(found["pointer"]):
+                    cast, kind, count = f"%placed.{count}", f"ptr addrspace({1 if space == 'global' else 3})", count + 1
+                    block[at] = f"{found['head']}.{space}{found['middle']}{kind} {cast}{found['tail']}"
+                    block.insert(at, f"  {cast} = addrspacecast ptr {found['pointer']} to {kind}")
+
+    return llvm_blocks.edit(ir, "asm sideeffect", edit) if re.search(r'"(atom|ld|st)\.(rel|acq)', ir) else ir
