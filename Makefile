@@ -36,8 +36,8 @@ bench: setup
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/host_tiles.py
 	$(BIN)/python benchmarks/safety.py
-	$(BIN)/python benchmarks/gpu.py
-	$(BIN)/python benchmarks/tiles.py
+	$(BIN)/python benchmarks/gallery.py
+	$(BIN)/python benchmarks/launches.py
 	$(BIN)/python benchmarks/lab.py
 
 gpu-pack: setup

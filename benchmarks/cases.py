@@ -11,6 +11,8 @@ from pairs import read
 
 import rustkernel as rk
 
+WIDE_ROWS = {"num_worker_warps_per_cta": 8, "occupancy": 8}
+
 Peers = dict[str, tuple[Callable[[], object], float]]
 """By name, what to time, and a factor on its time for a copy that moves more or fewer bytes than the kernel."""
 
@@ -28,7 +30,7 @@ class Case:
     tolerance: float = 1e-5
     zeroed: Sequence[Any] = ()
     """What must be cleared before each launch. That is timed too."""
-    q: int | None = None
+    defines: Any = ()
 
 
 class Data:
@@ -37,7 +39,7 @@ class Data:
     def __init__(self, is_real: bool) -> None:
         self.torch: Any = import_module("torch") if is_real else None
         self.cupy: Any = import_module("cupy") if is_real else None
-        self.processors: int = self.cupy.cuda.Device().attributes["MultiProcessorCount"] if is_real else 2
+        self.processors: int = self.cupy.cuda.Device().attributes["MultiProcessorCount"] if self.cupy else 2
 
     def random(self, count: int, *shape: int, dtype: str = "float32") -> list[Any]:
         """Normal, or for integers below 256."""
@@ -95,7 +97,7 @@ def tile_cases(data: Data) -> Iterator[Case]:
 
 def _memory_bound(data: Data, is_tile: bool) -> Iterator[Case]:
     torch, cupy, side = data.torch, data.cupy, 16384
-    x, y, out = data.random(3, count := side * side)
+    x, y, out = data.random(3, side * side)
     (parts,), (total,) = data.random(1, 2048), data.random(1, 1)
 
     def saxpy_peers() -> Peers:
@@ -105,7 +107,7 @@ def _memory_bound(data: Data, is_tile: bool) -> Iterator[Case]:
     yield Case(
         "saxpy 2^28",
         "tiles/memory" if is_tile else "saxpy_wide",
-        lambda m: [(m.saxpy.bind(B=1024) if is_tile else m.saxpy_wide, (2.0, x, y, out))],
+        lambda m: [(m.saxpy.bind(B=512) if is_tile else m.saxpy_wide, (2.0, x, y, out))],
         out,
         lambda: 2 * x + y,
         saxpy_peers,
@@ -114,7 +116,10 @@ def _memory_bound(data: Data, is_tile: bool) -> Iterator[Case]:
         "sum 2^28",
         "tiles/memory" if is_tile else "sum",
         lambda m: (
-            [(m.partial_sums.bind(B=4096), (x, parts)), (m.partial_sums.bind(B=4096), (parts, total))]
+            [
+                (m.partial_sums.bind(B=4096).on(hints={"occupancy": 4}), (x, parts)),
+                (m.partial_sums.bind(B=2048), (parts, total)),
+            ]
             if is_tile
             else [(m.add_up[16 * data.processors, 512], (x, total))]
         ),
@@ -218,7 +223,7 @@ def _matmuls(data: Data) -> Iterator[Case]:
     (a, b, c), n, wide, grid = data.random(3, side, side), np.uint32(side), np.uint64(side), (side // 16, side // 16)
 
     def case(
-        title: str, template: str, launch: Callable[..., Any], peers: Callable[[], Peers], q: int | None = None
+        title: str, template: str, launch: Callable[..., Any], peers: Callable[[], Peers], defines: Any = ()
     ) -> Case:
         return Case(
             f"matmul {side}³, {title}",
@@ -227,20 +232,22 @@ def _matmuls(data: Data) -> Iterator[Case]:
             c,
             lambda: a.double() @ b.double(),
             peers,
-            q=q,
+            defines=defines,
         )
 
-    def in_registers(q: int) -> Case:
-        tiles = (side // 64 // q,) * 2
-        cublas: Peers = {"cuBLAS, no TF32": (lambda: data.torch.mm(a, b, out=c), 1)} if q == 2 else {}
+    def in_registers(down: int, across: int, depth: int, blocks: int) -> Case:
+        tiles, defines = (
+            (side // 64 // across, side // 64 // down),
+            {"DOWN": down, "ACROSS": across, "DEPTH": depth, "BLOCKS": blocks},
+        )
+        options = tuple(f"-D{name}={value}" for name, value in defines.items())
+        cublas: Peers = {"cuBLAS, no TF32": (lambda: data.torch.mm(a, b, out=c), 1)} if down > 1 else {}
         return case(
-            f"{4 * q} × {4 * q} a thread",
+            f"{4 * down} × {4 * across} a thread",
             "matmul_registers",
             lambda k: (k[tiles, 256], (a, b, side, side, side, c)),
-            lambda: (
-                data.cuda("matmul_registers", tiles, (256,), a, b, wide, wide, wide, c, options=(f"-DQ={q}",)) | cublas
-            ),
-            q,
+            lambda: data.cuda("matmul_registers", tiles, (256,), a, b, n, n, n, c, options=options) | cublas,
+            tuple(defines.items()),
         )
 
     yield case(
@@ -255,7 +262,8 @@ def _matmuls(data: Data) -> Iterator[Case]:
         lambda k: (k[grid, (16, 16)], (a, b, side, side, c)),
         lambda: data.cuda("matmul", grid, (16, 16), a, b, wide, wide, c, wide),
     )
-    yield from map(in_registers, (1, 2))
+    yield in_registers(1, 1, 16, 2)
+    yield in_registers(2, 2, 16, 2)
 
 
 def _rows(data: Data) -> Iterator[Case]:
@@ -268,7 +276,7 @@ def _rows(data: Data) -> Iterator[Case]:
 
     yield case(
         "softmax",
-        lambda m: (m.softmax.bind(BM=1, BN=width), (y, x)),
+        lambda m: (m.softmax.bind(BM=1, BN=width).on(hints=WIDE_ROWS), (y, x)),
         lambda: x.softmax(1),
         "softmax",
         rows,
@@ -278,13 +286,13 @@ def _rows(data: Data) -> Iterator[Case]:
     )
     yield case(
         "RMS norm",
-        lambda m: (m.rms_norm.bind(BN=width), (y, x, gain, 1e-5)),
+        lambda m: (m.rms_norm.bind(BN=width).on(hints=WIDE_ROWS | {"occupancy": 4}), (y, x, gain, 1e-5)),
         lambda: torch.rms_norm(x, (width,), gain, 1e-5),
         *("rms_norm", rows, y, x, gain, 1e-5, width),
     )
     yield case(
         "SwiGLU",
-        lambda m: (m.swiglu.bind(B=1024), (y.reshape(-1), x.reshape(-1), up.reshape(-1))),
+        lambda m: (m.swiglu.bind(B=512), (y.reshape(-1), x.reshape(-1), up.reshape(-1))),
         lambda: torch.nn.functional.silu(x) * up,
         *("swiglu", rows * width // 1024, y, x, up, 1024),
     )

@@ -24,20 +24,20 @@ UNCHECKED = "rustc, no bounds checks"
 
 
 @functools.cache
-def module(name: str, compiler: str, q: int | None = None) -> rk.Module:
-    source, defines = read(f"templates/{name}.rs"), {"Q": q} if q else None
+def module(name: str, compiler: str, defines: tuple[tuple[str, int], ...] = ()) -> rk.Module:
+    source = read(f"templates/{name}.rs")
     if compiler != UNCHECKED:
-        return rk.compile(source, compiler, defines=defines)
+        return rk.compile(source, compiler, defines=dict(defines))
     with mock.patch.dict(llvm_panics._BODIES, {"core::panicking::panic_bounds_check": ("", "unreachable")}):
-        return rk.compile(f"{source}// {UNCHECKED}", "rustc", defines=defines)
+        return rk.compile(f"{source}// {UNCHECKED}", "rustc", defines=dict(defines))
 
 
 def variants(case: Case) -> dict[str, Callable[[], object]]:
     """By compiler, a function that queues the case's launches."""
-    found = {}
+    found: dict[str, Callable[[], object]] = {}
     for compiler in ["cutile"] if case.template.startswith("tiles/") else ["rustc", UNCHECKED, "oxide"]:
         try:
-            launches = case.launches(module(case.template, compiler, case.q))
+            launches = case.launches(module(case.template, compiler, case.defines))
             for kernel, args in launches:
                 kernel.specialize(*args)
         except rk.ToolchainError:

@@ -3,6 +3,8 @@
 import itertools
 import os
 import statistics
+import subprocess
+import sys
 import tempfile
 from typing import Any
 
@@ -39,6 +41,30 @@ def cached_cell() -> None:
     print(f"a cached cell, through IPython: {duration(statistics.median(times))}; target under 10 ms")
 
 
+def extension() -> None:
+    code = "import time, IPython; shell = IPython.InteractiveShell.instance(); start = time.perf_counter()\n"
+    code += "shell.run_line_magic('load_ext', 'rustkernel'); print(time.perf_counter() - start)"
+    times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5)]
+    print(f"%load_ext rustkernel: {duration(statistics.median(times))}; target under 100 ms")
+
+
+def heavy_simulations() -> None:
+    matmul, mandelbrot = (
+        rk.compile(read(f"templates/{name}.rs"), "rustc")[name].on("sim") for name in ("matmul", "mandelbrot")
+    )
+    (a, b, c), steps = (
+        np.random.default_rng(0).standard_normal((3, 512, 512), np.float32),
+        np.zeros((512, 512), np.uint32),
+    )
+    for title, work, target in (
+        ("tiled matmul 512³", lambda: matmul[(32, 32), (16, 16)](a, b, 512, 512, c), 5),
+        ("Mandelbrot 512², 256 steps", lambda: mandelbrot(-0.6, 0.0, 3.0, 256, steps), 1),
+    ):
+        print(
+            f"{title} on the simulator: {duration(statistics.median(seconds(work) for _ in range(3)))}; target within {target} s"
+        )
+
+
 def simulator() -> None:
     # Numba reads this when it is imported, and swaps `cuda` in a kernel's globals for each thread's own.
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
@@ -68,6 +94,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["RUSTKERNEL_CACHE"]:
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         pair = lambda: seconds(edit_rust), lambda: seconds(edit_cuda)
-        compare("edit to PTX, rustc and NVRTC", *pair, 41, speed=False, target="at most 4×")
+        compare("edit to PTX, rustc and NVRTC", *pair, 41, speed=False, target="at most 2.5×")
         cached_cell()
+        extension()
         simulator()
+        heavy_simulations()

@@ -5,11 +5,14 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pairs import read, seconds
+from edits import editor, has_rust
+from pairs import compare, read, seconds
 
 import rustkernel as rk
 from rustkernel.devices import cuda
@@ -55,6 +58,21 @@ def ties() -> None:
         print(f"saxpy {count:,} under two names: {row['ratio'] - 1:+.2%}, called {verdict}; target within 2%")
 
 
+def edit_to_panel() -> None:
+    """Beside building and running a program, as nvcc4jupyter does for each cell."""
+
+    def by_nvcc() -> None:
+        subprocess.run(["nvcc", "-arch=native", "-o", "cell", "cell.cu"], cwd=folder, check=True)
+        subprocess.run(["./cell"], cwd=folder, check=True, capture_output=True)
+
+    with editor() as edit, tempfile.TemporaryDirectory() as folder:
+        Path(folder, "cell.cu").write_text(read("benchmarks/peers/saxpy.cu") + read("benchmarks/peers/main.cu"))
+        title = "edit to drawn panel" if has_rust() else "new PTX to drawn panel (add host.py's edit to PTX)"
+        compare(
+            f"{title}, and nvcc", lambda: seconds(edit), lambda: seconds(by_nvcc), 5, speed=True, target="at least 4×"
+        )
+
+
 def views() -> None:
     import cupy
 
@@ -69,10 +87,11 @@ def views() -> None:
 
 if __name__ == "__main__" and "--compile-only" not in sys.argv:
     if "--launch" in sys.argv:
-        for _, kernel, args in launches():
+        for launch in launches():
             for _ in range(_PROFILED):
-                kernel(*args)
+                launch[1](*launch[2])
     elif not cuda.absence():
         beside_nsight() if shutil.which("ncu") else print("There is no ncu on PATH to compare bench with.")
         ties()
         views()
+        edit_to_panel() if shutil.which("nvcc") else print("There is no nvcc on PATH to compare the edit loop with.")

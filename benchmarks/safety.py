@@ -1,24 +1,21 @@
 """What the safety nets cost: the race check, an isolated launch, and the memory that many edits leave behind."""
 
-import dataclasses
 import gc
 import statistics
 import sys
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import numpy as np
+from edits import SAXPY, editor
 from pairs import compare, read, seconds
 
 import rustkernel as rk
 from rustkernel.devices import cuda
 from rustkernel.measure.units import duration
 from rustkernel.simulator.races import Races
-
-SAXPY = read("templates/saxpy.rs")
 
 
 def race_check() -> None:
@@ -53,30 +50,13 @@ def isolation() -> None:
 
 
 def edits(count: int = 1000) -> None:
-    """Through the magic. A GPU machine may have no Rust, so there each edit is made to the PTX, with no panel."""
-    flags = '--compiler rustc --run "saxpy(2.0, x, y, out)"' + ("" if cuda.absence() else " --quiet")
-    from IPython.core.interactiveshell import InteractiveShell
-
-    from rustkernel import compilers
-
-    shell, artifact = InteractiveShell.instance(), rk.compile(SAXPY, "rustc")._library.base.artifact
-    shell.run_line_magic("load_ext", "rustkernel")
-    shell.user_ns.update(zip(("x", "y", "out"), np.ones((3, 1000), np.float32), strict=True))
-
-    def edited(request: Any, force: bool) -> Any:
-        return dataclasses.replace(
-            artifact, request=request, ptx=f"{artifact.ptx}// {request.cells[0].text[-9:]}\n"
-        ), False
-
+    """On a GPU no panel is drawn, which would take minutes."""
     marks = []
-    with (
-        mock.patch.object(shell.display_pub, "publish"),
-        mock.patch.object(compilers, "obtain", compilers.obtain if cuda.absence() else edited),
-    ):
-        for number in range(count + 200):
-            shell.run_cell_magic("rustkernel", flags, f"{SAXPY}// {number:09}")
-            if number in (199, count + 199):
-                marks.append(memory())
+    with editor("" if cuda.absence() else "--quiet") as edit:
+        for times in (200, count):
+            for _ in range(times):
+                edit()
+            marks.append(memory())
     host, gpu = ((after - before) / 2**20 for before, after in zip(*marks, strict=True))
     on_gpu = "" if cuda.absence() else f", and the GPU's by {gpu:+.1f} MB"
     print(

@@ -79,10 +79,10 @@ def sanitize(tool: str, names: list[str], is_mended: bool) -> set[str]:
     while names:
         arguments = [sys.executable, "-u", __file__, "mended" if is_mended else "buggy", *names]
         said = subprocess.run([*command, *arguments], capture_output=True, text=True).stdout
-        parts = re.findall(r"^launching (\w+)\n(.*?)(?=^launching |\Z)", said, re.M | re.S)
+        parts = re.findall(r"^launching \w+$", said, re.M)
         if not parts:
             raise SystemExit(said)
-        found |= {name for name, text in parts if re.search(r"^=+ +(at|.* access at) ", text, re.M)}
+        found |= set(re.findall(r"^=+ .*\bat (\w+?)(?:_entry)?\+0x", said, re.M))
         names = names[len(parts) :]
     return found
 

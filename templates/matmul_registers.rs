@@ -1,102 +1,126 @@
 //! A matrix product in which each thread keeps many sums in registers. Launch a block for each tile of `c`.
 //!
-//! With `Q = 1` a thread has 4 × 4 sums and a tile is 64 × 64. With `Q = 2` they are 8 × 8 and 128 × 128.
+//! A tile is `64 * DOWN` rows by `64 * ACROSS` columns, and a thread has `4 * DOWN` by `4 * ACROSS` of its sums.
 
 use cuda_device::vector::{F32x4, as_vectors};
 use cuda_device::{DisjointSlice, SharedArray, kernel, launch_bounds, launch_contract, thread};
 
-const Q: usize = 2;
-const TILE: usize = 64 * Q;
-/// How far along the inner axis one stage goes. Each thread then fetches four elements of `a`, and four of `b`.
-const DEPTH: usize = 16 / Q;
+const DOWN: usize = 2;
+const ACROSS: usize = 2;
+/// How far along the inner axis one stage goes.
+const DEPTH: usize = 16;
+const BLOCKS: u32 = 2;
+const TALL: usize = 64 * DOWN;
+const WIDE: usize = 64 * ACROSS;
 /// `a` is stored transposed. The padding spreads those stores over the banks.
-const PITCH: usize = TILE + 4;
+const PITCH: usize = TALL + 4;
+/// The runs of four elements that each thread fetches for a stage.
+const FROM_A: usize = TALL * DEPTH / 1024;
+const FROM_B: usize = WIDE * DEPTH / 1024;
 
 /// A matrix that is zero past its edges.
 struct Padded<'a> {
     elements: &'a [f32],
     /// The same, if every row starts at a multiple of 16 bytes.
     quads: &'a [F32x4],
-    cols: usize,
+    rows: u32,
+    cols: u32,
 }
 
 impl<'a> Padded<'a> {
     #[inline(always)]
-    fn new(elements: &'a [f32], cols: usize) -> Self {
-        Self { elements, quads: if cols % 4 == 0 { as_vectors(elements).unwrap_or(&[]) } else { &[] }, cols }
+    fn new(elements: &'a [f32], rows: u32, cols: u32) -> Self {
+        Self { elements, quads: if cols % 4 == 0 { as_vectors(elements).unwrap_or(&[]) } else { &[] }, rows, cols }
     }
 
-    /// Four elements from a column that is a multiple of four, in the row that starts at `start`.
+    /// Four elements, from a column that is a multiple of four.
     #[inline(always)]
-    fn quad(&self, start: usize, col: usize) -> [f32; 4] {
-        let at = (start + col) / 4;
-        if at < self.quads.len() && col < self.cols {
+    fn quad(&self, row: u32, col: u32) -> [f32; 4] {
+        let at = row as usize * (self.cols / 4) as usize + (col / 4) as usize;
+        if (at < self.quads.len()) & (col < self.cols) {
             return self.quads[at].to_array();
         }
-        let one = |col: usize| if col < self.cols && start + col < self.elements.len() { self.elements[start + col] } else { 0.0 };
+        let start = row as usize * self.cols as usize;
+        let one = |col: u32| if row < self.rows && col < self.cols { self.elements[start + col as usize] } else { 0.0 };
         [one(col), one(col + 1), one(col + 2), one(col + 3)]
     }
 }
 
 #[kernel]
-#[launch_bounds(256, 2)]
+#[launch_bounds(256, BLOCKS)]
 #[launch_contract(
     domain = 2,
     block = (256, 1, 1),
     requires = (a.len() == rows * inner, b.len() == inner * cols, c.len() == rows * cols),
 )]
-pub fn matmul_registers(a: &[f32], b: &[f32], rows: usize, inner: usize, cols: usize, mut c: DisjointSlice<f32>) {
+pub fn matmul_registers(a: &[f32], b: &[f32], rows: u32, inner: u32, cols: u32, mut c: DisjointSlice<f32>) {
     // Two stages of each: one is filled while the other is used.
     static mut A: SharedArray<f32, { 2 * DEPTH * PITCH }, 16> = SharedArray::UNINIT;
-    static mut B: SharedArray<f32, { 2 * DEPTH * TILE }, 16> = SharedArray::UNINIT;
-    let (a, b, t) = (Padded::new(a, inner), Padded::new(b, cols), thread::threadIdx_x() as usize);
-    let (top, left) = (thread::blockIdx_y() as usize * TILE, thread::blockIdx_x() as usize * TILE);
-    let (a_row, a_col, b_row, b_col) = (t / (DEPTH / 4), t % (DEPTH / 4) * 4, t / (TILE / 4), t % (TILE / 4) * 4);
+    static mut B: SharedArray<f32, { 2 * DEPTH * WIDE }, 16> = SharedArray::UNINIT;
+    let (a, b, t) = (Padded::new(a, rows, inner), Padded::new(b, inner, cols), thread::threadIdx_x() as usize);
+    let (top, left) = (thread::blockIdx_y() * TALL as u32, thread::blockIdx_x() * WIDE as u32);
+    let in_a = |n: usize| (n * (1024 / DEPTH) + t / (DEPTH / 4), t % (DEPTH / 4) * 4);
+    let in_b = |n: usize| (n * (1024 / WIDE) + t / (WIDE / 4), t % (WIDE / 4) * 4);
     // A warp's lanes are 4 down and 8 across, so that one pass through shared memory serves them all.
     let (down, across) = (4 * (t / 64 * 4 + t % 32 / 8), 4 * (t / 32 % 2 * 8 + t % 8));
 
-    let (a_start, mut b_start) = ((top + a_row) * inner, b_row * cols);
-    let (mut next_a, mut next_b) = (a.quad(a_start, a_col), b.quad(b_start, left + b_col));
-    let (mut sums, mut stage, mut done) = ([[0.0f32; 4 * Q]; 4 * Q], 0, 0);
-    while done < inner {
-        for i in 0..4 {
-            unsafe { A[(stage + a_col + i) * PITCH + a_row] = next_a[i] };
+    let (mut sums, mut stage, mut fetched) = ([[0.0f32; 4 * ACROSS]; 4 * DOWN], 0, 0);
+    let (mut next_a, mut next_b) = ([[0.0; 4]; FROM_A], [[0.0; 4]; FROM_B]);
+    loop {
+        // These loads are under way while the stage before is multiplied.
+        let mut n = 0;
+        #[unroll]
+        while n < FROM_A + FROM_B {
+            if n < FROM_A {
+                next_a[n] = a.quad(top + in_a(n).0 as u32, fetched + in_a(n).1 as u32);
+            } else {
+                let (row, col) = in_b(n - FROM_A);
+                next_b[n - FROM_A] = b.quad(fetched + row as u32, left + col as u32);
+            }
+            n += 1;
         }
-        for i in 0..4 {
-            unsafe { B[(stage + b_row) * TILE + b_col + i] = next_b[i] };
+        if fetched > 0 {
+            let mut k = 0;
+            #[unroll]
+            while k < DEPTH {
+                let (mut column, mut row) = ([0.0; 4 * DOWN], [0.0; 4 * ACROSS]);
+                for i in 0..4 * DOWN {
+                    column[i] = unsafe { A[(stage + k) * PITCH + down + i / 4 * 64 + i % 4] };
+                }
+                for j in 0..4 * ACROSS {
+                    row[j] = unsafe { B[(stage + k) * WIDE + across + j / 4 * 64 + j % 4] };
+                }
+                let mut n = 0;
+                #[unroll]
+                while n < 16 * DOWN * ACROSS {
+                    let (i, j) = (n / (4 * ACROSS), n % (4 * ACROSS));
+                    sums[i][j] += column[i] * row[j];
+                    n += 1;
+                }
+                k += 1;
+            }
+        }
+        if fetched >= inner {
+            break;
+        }
+        (stage, fetched) = (stage ^ DEPTH, fetched.saturating_add(DEPTH as u32));
+        for n in 0..4 * FROM_A {
+            unsafe { A[(stage + in_a(n / 4).1 + n % 4) * PITCH + in_a(n / 4).0] = next_a[n / 4][n % 4] };
+        }
+        for n in 0..4 * FROM_B {
+            unsafe { B[(stage + in_b(n / 4).0) * WIDE + in_b(n / 4).1 + n % 4] = next_b[n / 4][n % 4] };
         }
         thread::sync_threads();
-        (done, b_start) = (done + DEPTH, b_start + DEPTH * cols);
-        (next_a, next_b) = (a.quad(a_start, done + a_col), b.quad(b_start, left + b_col));
-
-        let mut k = 0;
-        #[unroll]
-        while k < DEPTH {
-            let (mut column, mut row) = ([0.0; 4 * Q], [0.0; 4 * Q]);
-            for i in 0..4 * Q {
-                column[i] = unsafe { A[(stage + k) * PITCH + down + i / 4 * 64 + i % 4] };
-                row[i] = unsafe { B[(stage + k) * TILE + across + i / 4 * 64 + i % 4] };
-            }
-            let mut n = 0;
-            #[unroll]
-            while n < 16 * Q * Q {
-                let (i, j) = (n / (4 * Q), n % (4 * Q));
-                sums[i][j] += column[i] * row[j];
-                n += 1;
-            }
-            k += 1;
-        }
-        stage ^= DEPTH;
     }
 
     let mut n = 0;
     #[unroll]
-    while n < 16 * Q * Q {
-        let (i, j) = (n / (4 * Q), n % (4 * Q));
-        let (row, col) = (top + down + i / 4 * 64 + i % 4, left + across + j / 4 * 64 + j % 4);
+    while n < 16 * DOWN * ACROSS {
+        let (i, j) = (n / (4 * ACROSS), n % (4 * ACROSS));
+        let (row, col) = (top + (down + i / 4 * 64 + i % 4) as u32, left + (across + j / 4 * 64 + j % 4) as u32);
         if row < rows && col < cols {
             // SAFETY: the contract fixes the length, and each element has one thread.
-            unsafe { *c.get_unchecked_mut(row * cols + col) = sums[i][j] };
+            unsafe { *c.get_unchecked_mut(row as usize * cols as usize + col as usize) = sums[i][j] };
         }
         n += 1;
     }

@@ -88,7 +88,7 @@ def test_mandelbrot(kernels, device):
 
 @functools.cache
 def registers(compiler, q):
-    return rk.compile(source("matmul_registers"), compiler, ARCH, {"Q": q}).matmul_registers
+    return rk.compile(source("matmul_registers"), compiler, ARCH, {"DOWN": q, "ACROSS": q}).matmul_registers
 
 
 @pytest.mark.parametrize(("m", "k", "n"), [(128, 32, 128), (150, 36, 68), (67, 19, 131)])
@@ -125,3 +125,23 @@ def test_rustc_names_the_memory_of_an_atomic_and_copies_an_aligned_struct_whole(
     copy, x = rk.compile(text, "rustc", ARCH).copy, floats(32, 4)
     copy.check(x, poison(32, 4), expect=x)
     assert copy.trace(x, poison(32, 4)).sectors == 32
+
+
+@pytest.mark.parametrize(
+    ("lengths", "short"), [((9, 9, 9), None), ((3, 9, 9), "a"), ((9, 4, 9), "b"), ((9, 9, 5), "c"), ((9, 4, 5), "b")]
+)
+def test_merged_bounds_checks_blame_the_first_that_fails(device, lengths, short):
+    text = """#[cuda_device::kernel] pub fn k(a: &[f32], b: &[f32], c: &[f32], at: usize, out: &mut f32) {
+        let a = a[at];
+        let b = b[at + 1];
+        let c = c[at + 2];
+        *out = a + b * c;
+    }"""
+    kernel, (a, b, c) = rk.compile(text, "rustc", ARCH).k[1, 1], (floats(n, seed=at) for at, n in enumerate(lengths))
+    if short:
+        with pytest.raises(rk.KernelPanic, match=f"the len is {lengths['abc'.index(short)]} ") as caught:
+            kernel(a, b, c, 3, poison(1))
+        assert caught.value.line == 2 + "abc".index(short)
+    else:
+        kernel.check(a, b, c, 3, poison(1), expect=a[3] + b[4] * c[5])
+        assert sum(line.branches for line in kernel.trace(a, b, c, 3, poison(1)).lines) == 1

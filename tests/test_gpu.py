@@ -44,9 +44,8 @@ def test_pytorch_tensors(scale):
         a, out = torch.arange(8.0, device=where), torch.zeros(8, device=where)
         assert scale(a, 2.0, out).outputs["out"] is out
         assert torch.equal(out, 2 * a)
-        for unfit, message in [(a.clone().requires_grad_(), "detach"), (a.repeat(2)[::2], r"contiguous\(\)")]:
-            with pytest.raises(rk.ArgumentError, match=message):
-                scale(unfit, 2.0, out)
+        with pytest.raises(rk.ArgumentError, match=r"contiguous\(\)"):
+            scale(a.repeat(2)[::2], 2.0, out)
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         a, out = torch.arange(8.0, device="cuda"), torch.zeros(8, device="cuda")
         scale.on(stream=stream)(a, 3.0, out)

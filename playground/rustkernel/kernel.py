@@ -17,15 +17,23 @@ from rustkernel.measure import bench, history, trace
 from rustkernel.measure.bench import Timing
 from rustkernel.measure.check import Expectation
 from rustkernel.measure.trace import Trace
-from rustkernel.run import Run, audit, execute
+from rustkernel.run import Queued, Run, audit, execute
 from rustkernel.signature import Signature
 
 if TYPE_CHECKING:
+    from rustkernel.devices.shortcut import Shortcut
     from rustkernel.family import Family
     from rustkernel.measure.tune import Sweep
 
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+_new = object.__new__
+
+
+def _never(args: Sequence[Any]) -> bool:
+    return False
 
 
 def _own_keywords(method: _Method) -> _Method:
@@ -71,6 +79,9 @@ class Kernel:
         self._family, self._options, self._bound = family, options, bound
         # Only a launch on a stream is quick enough for finding the device to matter.
         self._queue: Any = None if options.stream is None else devices.choose("gpu")
+        self._shortcut: Shortcut | None = None
+        self._attempt: Callable[[Sequence[Any]], bool] = _never
+        self._has_launched = False
 
     @property
     def signature(self) -> Signature:
@@ -82,10 +93,15 @@ class Kernel:
         return self._family.artifact(self._bound).ptx
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Run:
+        if not (keywords or self._family.is_stale) and self._attempt(args):
+            run = _new(Queued)
+            run._kernel, run._args = self, args
+            return run
         launch, queue = self._prepare(args, keywords), self._queue
         if queue is None:
             return execute(launch)
         queue.enqueue(launch, self._options.stream)
+        self._learn(launch, args, keywords)
         return Run(launch, queue)
 
     def __getitem__(self, shape: Any) -> "Kernel":
@@ -199,6 +215,23 @@ class Kernel:
         """Runs on copies in the simulator, and tells which thread touched which element, and at what cost."""
         return trace.trace(self._prepare(args, {}))
 
+    @_own_keywords
+    def torch_op(
+        self,
+        *,
+        outputs: Callable[..., Any] | None = None,
+        launch: Callable[..., Any] | None = None,
+        backward: "Kernel | None" = None,
+    ) -> Any:
+        """A `torch.library` op that takes the kernel's other arguments, and returns the arrays that it writes.
+
+        From those arguments, `outputs` makes these arrays, and `launch` gives what goes in `k[…]`. `backward` takes
+        this kernel's parameters by name, and `grad_NAME` for each: an output's is read, and an input's is written.
+        """
+        from rustkernel import torch_ops
+
+        return torch_ops.make(self, outputs, launch, backward)
+
     def __repr__(self) -> str:
         return f"<kernel {self.signature}>"
 
@@ -222,6 +255,17 @@ class Kernel:
         # A stream means nothing in another process.
         options = {key: value for key, value in self._options._asdict().items() if key != "stream"}
         return module.restore_kernel, (self._family.library.encode(), self.signature.name, options, dict(self._bound))
+
+    def _learn(self, launch: Launch, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        from rustkernel.devices import shortcut
+
+        # A kernel that is made for one call, as in `k.on(stream=s)(…)`, would not repay a shortcut.
+        has_launched, self._has_launched = self._has_launched, True
+        if has_launched and shortcut.is_possible(launch, args, keywords):
+            if not (self._shortcut and self._shortcut.serves(launch, args)):
+                self._shortcut = shortcut.Shortcut(launch, args, self._options.stream)
+            self._shortcut.learn(launch, args)
+            self._attempt = self._shortcut.attempt
 
     def _hints(self, hints: Mapping[str, int]) -> tuple[tuple[str, int], ...]:
         name = self.signature.name

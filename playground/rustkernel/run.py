@@ -3,18 +3,22 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rustkernel import devices, errors
 from rustkernel.code import Variant
 from rustkernel.devices import Device, Outcome
 from rustkernel.errors import Mismatch
+from rustkernel.launch import pytorch
 from rustkernel.launch.launch import Launch
 from rustkernel.measure import bench, check, counts, coverage, history, units
 from rustkernel.measure.bench import Timing
 from rustkernel.measure.check import Expectation, Verdict
+
+if TYPE_CHECKING:
+    from rustkernel.kernel import Kernel
 
 MOST_PRINTED = 200_000
 
@@ -127,9 +131,25 @@ class Run:
         return Report(self._headline(), self._verdict, self._progress, facts, outputs, Variant.of(launch))
 
 
+class Queued(Run):
+    """A launch that took the shortcut. Its details are worked out only if they are asked for."""
+
+    _kernel: "Kernel"
+    _args: Sequence[Any]
+    _outcome = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_launch", "_device"):
+            raise AttributeError(name)
+        self._launch, self._device = self._kernel._prepare(self._args, {}), self._kernel._queue
+        return getattr(self, name)
+
+
 def execute(launch: Launch) -> Run:
     """Runs a launch to its end, shows what it printed, and raises what went wrong."""
     device, watch, before = devices.for_launch(launch), _watch.get(), None
+    if device.NAME != "sim" and (stream := _capturing(launch)):
+        return _enqueue(launch, stream)
     if watch and watch.hurries and (run := _hurry(launch, device)):
         return run
     if watch and watch.keeps_start:
@@ -166,6 +186,7 @@ def watching(keeps_start: bool = False, hurries: bool = False) -> Iterator[Watch
 
 
 def _finish(launch: Launch, device: Device, before: Launch | None) -> Run:
+    pytorch.note_written(buffer.source for buffer in launch.written)
     outcome = device.run(launch)
     if (excess := len(outcome.printed) - MOST_PRINTED) > 0:
         printed = f"{outcome.printed[:MOST_PRINTED]}\n… and {excess:,} more characters, which are not shown.\n"
@@ -187,9 +208,19 @@ def _hurry(launch: Launch, device: Device) -> Run | None:
         return None
     if any(buffer.gpu is None for buffer in launch.buffers):
         return None
+    return _enqueue(launch, sys.modules["cupy"].cuda.get_current_stream())
+
+
+def _capturing(launch: Launch) -> Any:
     from rustkernel.devices import gpu
 
-    gpu.enqueue(launch, sys.modules["cupy"].cuda.get_current_stream())
+    return gpu.capturing(launch)
+
+
+def _enqueue(launch: Launch, stream: Any) -> Run:
+    from rustkernel.devices import gpu
+
+    gpu.enqueue(launch, stream)
     return Run(launch, devices.choose("gpu"))
 
 

@@ -25,7 +25,7 @@ def identity(request: Request) -> str:
 
 
 def build(request: Request) -> Artifact:
-    from rustkernel.compilers import gaps, llvm_accesses, llvm_ir, llvm_stores, simt
+    from rustkernel.compilers import gaps, llvm_accesses, llvm_checks, llvm_ir, llvm_stores, simt
     from rustkernel.compilers.cells import Crate
 
     toolchain = rust.provide()
@@ -55,8 +55,10 @@ def build(request: Request) -> Artifact:
             ir = _link(toolchain, ir, [nvidia.require(nvidia.LIBDEVICE)], request)
         ir = _output(process.finish(optimiser, llvm_ir.internalise(ir)), request)
         llvm_ir.check_optimised(ir, request.cells)
+        for improve in (llvm_accesses.widen_copies, llvm_stores.sink, llvm_accesses.place_atomics, llvm_checks.merge):
+            ir = improve(ir)
         ptx = _output(
-            process.finish(generator, llvm_accesses.place_atomics(llvm_stores.sink(llvm_accesses.widen_copies(ir)))),
+            process.finish(generator, ir),
             request,
         )
         said += gaps.warnings(crate)

@@ -3,11 +3,13 @@
 import base64
 import contextlib
 import ctypes
+import functools
 import json
 import re
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,8 @@ _STACK_BYTES = 16 << 10
 
 unread: set["Function"] = set()
 """The kernels that have been launched on a stream since their modules' reports were last read."""
+kept: set["Module"] = set()
+"""Those that a CUDA graph may hold. They are never unloaded, and may have run at any time."""
 _unused: list[tuple[Any, int]] = []
 
 
@@ -53,7 +57,6 @@ def unload_unused() -> None:
 
 
 def load(code: bytes, suffix: str) -> Any:
-    unload_unused()
     # RawModule memoises on the path, so each load gets a new one, and with it statics of its own.
     with tempfile.TemporaryDirectory(prefix="rustkernel-") as folder:
         path = Path(folder, f"module.{suffix}")
@@ -168,6 +171,24 @@ class Function:
                 # A new thread has no context until it has made a call such as this.
                 runtime.free(0)
                 self.start(launch, stream)
+
+    def prepared(self, launch: Launch, stream: Any) -> Callable[..., bool]:
+        """A function from the parameters' values to a launch of this shape. If that fails, `start` can say why."""
+        lock, pack, buffer = self._lock, self._pack, self._bytes
+        launcher = functools.partial(
+            _launch, self._handle, *launch.grid, *launch.block, launch.shared_bytes, stream.ptr, self._table, 0
+        )
+
+        def start(*values: Any) -> bool:
+            try:
+                with lock:
+                    pack(buffer, 0, *values)
+                    launcher()
+            except ERRORS:
+                return False
+            return True
+
+        return start
 
     def fill_constants(self, launch: Launch) -> None:
         for symbol, data in launch.constants.items():

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cupy
@@ -10,7 +10,7 @@ from cupy.cuda import runtime
 
 from rustkernel.devices import Outcome, Samples, capture, context, cuda, driver, stopwatch
 from rustkernel.errors import ArgumentError, KernelFault
-from rustkernel.launch import arrays, faults, reports
+from rustkernel.launch import arrays, faults, pytorch, reports
 from rustkernel.launch.launch import Launch
 
 NAME = "gpu"
@@ -34,14 +34,25 @@ def enqueue(launch: Launch, stream: Any) -> None:
     if launch.gpu is not None and launch.gpu != gpu:
         with cupy.cuda.Device(launch.gpu):
             return enqueue(launch, stream)
-    function = launch.entry.loaded.get(gpu) or _function(launch)
+    function = launch.entry.loaded.get(gpu) or _function(launch, may_wait=not pytorch.is_capturing(stream))
+    if is_captured := pytorch.is_capturing(stream):
+        _require_constants(launch, function)
+    if is_captured or launch.options.stream is not None:
+        driver.kept.add(function.module)
     function.start(launch, stream)
+    pytorch.note_written(buffer.source for buffer in launch.written)
     driver.unread.add(function)
     return None
 
 
+def capturing(launch: Launch) -> Any:
+    """The stream that a call would go to, if that is being captured in a CUDA graph. The call then cannot wait."""
+    stream = _stream(launch)
+    return stream if pytorch.is_capturing(stream) else None
+
+
 def synchronize() -> None:
-    _set_aside()
+    _set_aside(list(driver.kept))
     reported, _reports[:] = list(_reports), []
     sys.stdout.write("".join(printed for printed, _ in reported))
     for _, fault in reported:
@@ -51,11 +62,12 @@ def synchronize() -> None:
 
 def run(launch: Launch) -> Outcome:
     with _working(launch) as function:
-        stream, there = cupy.cuda.get_current_stream(), _upload(launch)
+        stream, there = _stream(launch), _upload(launch)
         start, stop = cupy.cuda.Event(), cupy.cuda.Event()
         function.fill_constants(there)
         # An error of the work ahead on this stream must not be laid at this launch's door.
-        stream.synchronize()
+        for ahead in (cupy.cuda.get_current_stream(), stream):
+            ahead.synchronize()
         with _listening(function) as lines:
             start.record(stream)
             function.start(there, stream)
@@ -121,8 +133,8 @@ def _working(launch: Launch) -> Iterator[driver.Function]:
     try:
         with cupy.cuda.Device(launch.gpu):
             function = _function(launch)
-            if any(one.module is function.module for one in driver.unread):
-                _set_aside()
+            if function.module in driver.kept or any(one.module is function.module for one in driver.unread):
+                _set_aside([function.module])
             yield function
     except driver.ERRORS as error:
         raise context.failure(error, driver.earlier_work(name)) from None
@@ -147,23 +159,38 @@ def _collect(module: driver.Module) -> tuple[str, KernelFault | None]:
     return printed, fault and faults.explain(fault, module.artifact, faults.UNHARMED)
 
 
-def _function(launch: Launch) -> driver.Function:
+def _stream(launch: Launch) -> Any:
+    """PyTorch's current one for its tensors, and otherwise CuPy's."""
+    tensors = (one.gpu for one in launch.buffers if one.gpu is not None and pytorch.is_tensor_type(type(one.source)))
+    return cupy.cuda.get_current_stream() if (gpu := next(tensors, None)) is None else pytorch.current_stream(gpu)
+
+
+def _require_constants(launch: Launch, function: driver.Function) -> None:
+    if any(function.module.constants.get(symbol) != data for symbol, data in launch.constants.items()):
+        raise ArgumentError(
+            f"{function.name}: a CUDA graph cannot fill constant memory. Call it once before the capture."
+        )
+
+
+def _function(launch: Launch, may_wait: bool = True) -> driver.Function:
     gpu, entry = runtime.getDevice(), launch.entry
     if gpu not in entry.loaded:
         context.require()
-        if len(driver.unread) > _MOST_UNREAD:
+        if may_wait and len(driver.unread) > _MOST_UNREAD:
             _set_aside()
+        if may_wait:
+            driver.unload_unused()
         entry.loaded[gpu] = driver.Function(entry, gpu)
     function: driver.Function = entry.loaded[gpu]
     return function
 
 
-def _set_aside() -> None:
-    """Waits for the launches on a stream, and keeps what they report."""
+def _set_aside(others: Sequence[driver.Module] = ()) -> None:
+    """Waits for the launches on a stream, and keeps what their modules and these others report."""
     waiting, doing = list(driver.unread), driver.earlier_work()
     driver.unread.difference_update(waiting)
     try:
-        for module in [] if context.lost_by else dict.fromkeys(function.module for function in waiting):
+        for module in [] if context.lost_by else dict.fromkeys([*(one.module for one in waiting), *others]):
             with cupy.cuda.Device(module.gpu):
                 runtime.deviceSynchronize()
                 _reports.extend(filter(any, [_collect(module)]))

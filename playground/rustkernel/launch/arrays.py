@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from rustkernel.errors import ToolchainError
+from rustkernel.launch import pytorch
 
 Description = tuple[Any, int, int | None, bool, bool]
 """The array, its address, its GPU, whether it is contiguous in C order, and whether it may be written."""
 
 _DLPACK_HOST = (1, 3)
-# NumPy and CuPy cannot take these through DLPack, so they come as integers of their size.
-_NARROW = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
+_NO_CUPY = "An array on a GPU needs CuPy. `rustkernel doctor` says how to install it."
 
 
 class Refusal(Exception):
@@ -103,6 +103,8 @@ def _describer(kind: type) -> Callable[[Any, Any], Description]:
         return _masked if kind.__name__ in ("MaskedArray", "MaskedConstant") else _numpy
     if (cupy := sys.modules.get("cupy")) and issubclass(kind, cupy.ndarray):
         return _cupy
+    if pytorch.is_tensor_type(kind):
+        return _tensor
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
         return _foreign
     if kind in (bytes, bytearray, memoryview) or kind.__module__ == "array":
@@ -121,14 +123,16 @@ def _cupy(given: Any, stream: Any) -> Description:
     return given, data.ptr, data.device_id, given._c_contiguous, True
 
 
-def _foreign(given: Any, stream: Any) -> Description:
-    if getattr(given, "requires_grad", False):
-        raise Refusal("the tensor requires a gradient, which a kernel does not track", "Pass {}.detach().")
-    if (name := str(getattr(given, "dtype", "")).removeprefix("torch.")) in _NARROW and "torch" in str(given.dtype):
-        import ml_dtypes
+def _tensor(given: Any, stream: Any) -> Description:
+    try:
+        return describe(pytorch.share(given, stream))
+    except ImportError:
+        raise ToolchainError(_NO_CUPY) from None
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise Refusal(f"its memory cannot be shared ({error})", "Pass a plain, dense tensor.") from None
 
-        found = _foreign(given.view(getattr(sys.modules["torch"], _NARROW[name])), stream)
-        return found[0].view(getattr(ml_dtypes, name)), *found[1:]
+
+def _foreign(given: Any, stream: Any) -> Description:
     try:
         has_dlpack = hasattr(given, "__dlpack__")
         if has_dlpack and given.__dlpack_device__()[0] in _DLPACK_HOST:
@@ -138,7 +142,7 @@ def _foreign(given: Any, stream: Any) -> Description:
         with stream or contextlib.nullcontext():
             array = cupy.from_dlpack(given) if has_dlpack else cupy.asarray(given)
     except ImportError:
-        raise ToolchainError("An array on a GPU needs CuPy. `rustkernel doctor` says how to install it.") from None
+        raise ToolchainError(_NO_CUPY) from None
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Refusal(f"its memory cannot be shared ({error})", "Pass a NumPy or CuPy array.") from None
     try:

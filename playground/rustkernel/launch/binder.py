@@ -24,16 +24,17 @@ class Binder:
         self.signature = signature
         require_passable(signature)
         self._steps: list[tuple[int, Any, Any]] = []
-        codes: list[str] = []
+        codes, scalars = list[str](), {}
         for position, parameter in enumerate(signature.parameters):
             if parameter.kind == "value" and parameter.layout:
                 code, convert = values.converter(parameter.layout)
                 self._steps.append((position, convert, None))
+                scalars[position] = len(codes), convert
                 codes.append(code)
             else:
                 codes += ["Q" if size == 8 else "I" for size in parameter.sizes]
                 self._steps.append((position, None, _taker(parameter)))
-        self._entry = Entry(unit, signature, codes)
+        self._entry = Entry(unit, signature, codes, scalars)
         self._planner = geometry.Planner(signature, unit.artifact.request.arch)
 
     def bind(self, args: Sequence[Any], keywords: Mapping[str, Any], options: Options) -> Launch:

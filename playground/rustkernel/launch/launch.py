@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,6 +42,8 @@ class Entry:
     signature: Signature
     codes: Sequence[str]
     """The `struct` code of each of a launch's `values`."""
+    scalars: Mapping[int, tuple[int, Callable[[Any], Any]]] = field(default_factory=dict)
+    """By the position of each parameter that is a value: its slot in `values`, and what checks and converts it."""
     loaded: dict[object, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

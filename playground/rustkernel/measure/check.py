@@ -56,9 +56,7 @@ def freeze(expect: Any) -> Any:
     if isinstance(expect, Mapping):
         return {name: freeze(value) for name, value in expect.items()}
     try:
-        # Only its values are wanted, so a tensor's gradient is no obstacle.
-        given = expect.detach() if hasattr(expect, "requires_grad") else expect
-        array = arrays.copy(arrays.describe(given)[0]) if arrays.is_array(given) else np.array(given)
+        array = arrays.copy(arrays.describe(expect)[0]) if arrays.is_array(expect) else np.array(expect)
     except (Refusal, ValueError, TypeError):
         array = np.array(None)
     if array.dtype.kind not in "biufcV":

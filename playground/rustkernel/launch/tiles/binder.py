@@ -27,6 +27,7 @@ class _Call:
 
     values: list[Any]
     codes: list[str]
+    scalars: dict[int, tuple[int, Callable[[Any], Any]]]
     job: dict[str, Any]
     """All that the variant may assume. Equal jobs share a variant."""
 
@@ -48,18 +49,18 @@ class TileBinder:
         grid = self._grid(options.grid, given, tiles, generics)
         contracts.require(signature, args, buffers)
 
-        call = _Call([], [], {"tensors": {}, "scalars": {}, "hints": dict(options.hints)})
+        call = _Call([], [], {}, {"tensors": {}, "scalars": {}, "hints": dict(options.hints)})
         for position, parameter in enumerate(signature.parameters):
             try:
                 if position in given:
                     _lay_array(call, parameter, given[position], tiles.get(position), generics)
                 else:
-                    _lay_scalar(call, parameter, args[position], generics)
+                    _lay_scalar(call, position, parameter, args[position], generics)
             except Refusal as refusal:
                 raise binder.refused(signature, parameter, refusal) from None
         job = json.dumps(call.job | {"generics": generics.arguments()})
         if job not in self._entries:
-            self._entries[job] = Entry(self._unit((signature.name, job)), signature, call.codes)
+            self._entries[job] = Entry(self._unit((signature.name, job)), signature, call.codes, call.scalars)
         gpu = self._own(given, self._entries[job])
         if 0 not in grid:
             shapes = tuple((at, one.buffer.shape) for at, one in given.items())
@@ -187,9 +188,10 @@ def _lay_array(
     }
 
 
-def _lay_scalar(call: _Call, parameter: Parameter, value: Any, generics: Generics) -> None:
+def _lay_scalar(call: _Call, position: int, parameter: Parameter, value: Any, generics: Generics) -> None:
     assert parameter.tensor
     code, convert = tensors.scalar(element := generics.value(parameter.tensor.element))
+    call.scalars[position] = len(call.values), convert
     call.values.append(packed := convert(value))
     call.codes.append(code)
     if element[0] in "iu":

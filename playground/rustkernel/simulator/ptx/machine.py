@@ -174,7 +174,7 @@ class Batch:
         end, code = block.end, group.frame.code
         if end is None or (end.op == "bra" and not end.guard):
             self._send(group, block.successors[0], block)
-        elif end.op == "bra":
+        elif end.guard:
             taken = _reader(code, end.guard, "pred")(group)
             if self.monitor.log:
                 self.monitor.log.branch(group.place(end), group.lanes, taken)

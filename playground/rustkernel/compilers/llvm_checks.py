@@ -1,0 +1,110 @@
+"""Makes a run of bounds checks cost one branch, in optimised LLVM IR.
+
+In `x[i] + x[j] + x[k]` each check waits for the branch before it, and each load for its check. Here all the conditions
+are worked out first. If they hold, the loads follow together. If not, the checks are made one by one, as they were.
+"""
+
+import re
+from typing import NamedTuple
+
+from rustkernel.compilers import llvm_blocks
+from rustkernel.compilers.llvm_blocks import NAME, Body
+
+# More would hold too many indices in registers at once.
+_LONGEST = 8
+_BRANCH = re.compile(rf"\s*br i1 (%{NAME}), label %({NAME}), label %({NAME})(?:, !dbg (!\d+))?.*")
+_SAFE = re.compile(
+    r"\s*\S+ = (?:(?:add|sub|mul|shl|lshr|ashr|and|or|xor|zext|sext|trunc|select|icmp|getelementptr|freeze) "
+    r"|(?:tail )?call [^@]*@llvm\.(?:[us]m(?:in|ax)|[us](?:add|sub)\.sat|nvvm\.read\.ptx\.sreg\.n?(?:tid|ctaid))\.)"
+)
+_CAN_WAIT = re.compile(r"\s*\S+ = (?:load (?!volatile|atomic)|f(?:add|sub|mul|neg|cmp|pext) |[us]itofp |bitcast )")
+
+
+class _Check(NamedTuple):
+    block: int
+    condition: str
+    holds_if: bool
+    panic: int
+    onward: int
+
+
+def merge(ir: str) -> str:
+    return llvm_blocks.edit(ir, "panic.begin", _merge)
+
+
+def _merge(body: Body) -> None:
+    entries, done = [target for targets in body.successors for target in targets], set[int]()
+    if not re.match(f"{NAME}:", body.blocks[0][0]):
+        return
+    for start in range(len(body.blocks)):
+        run, early, late = [*filter(None, [None if start in done else _check(body, start)])], list[str](), list[str]()
+        while run and len(run) < _LONGEST and run[-1].onward > run[-1].block and entries.count(run[-1].onward) == 1:
+            following = _check(body, run[-1].onward)
+            if not following or not (parts := _divide(body, following, late)):
+                break
+            run, early, late = [*run, following], early + parts[0], late + parts[1]
+        if len(run) > 1:
+            done.update(one.block for one in run)
+            _join(body, run, early, late)
+    if done:
+        # Values with no name must be numbered in order, which moving them has broken.
+        for block in body.blocks:
+            block[:] = [re.sub(r"(?:^|(?<=[ (]%))(\d+)\b", r"n.\1", line) for line in block]
+
+
+def _check(body: Body, block: int) -> _Check | None:
+    branch, targets = _BRANCH.fullmatch(body.blocks[block][-1]), body.successors[block]
+    panics = [body.blocks[target][-1].lstrip().startswith("unreachable") for target in targets]
+    if not branch or sorted(panics) != [False, True]:
+        return None
+    return _Check(block, branch[1], panics[1], targets[panics[1]], targets[panics[0]])
+
+
+def _divide(body: Body, check: _Check, late: list[str]) -> tuple[list[str], list[str]] | None:
+    """A block's instructions, if each can either run before all the checks or wait for them all."""
+    waiting, now, then = {line.split()[0] for line in late}, [], []
+    for line in body.blocks[check.block][1:-1]:
+        if _SAFE.match(line) and waiting.isdisjoint(_values(line)):
+            now.append(line)
+        elif _SAFE.match(line) or _CAN_WAIT.match(line):
+            then.append(line)
+            waiting.add(line.split()[0])
+        else:
+            return None
+    needed = [check.condition, *(value for line in body.blocks[check.panic] for value in _values(line))]
+    return (now, then) if waiting.isdisjoint(needed) else None
+
+
+def _join(body: Body, run: list[_Check], early: list[str], late: list[str]) -> None:
+    blocks, first, last = body.blocks, run[0], run[-1]
+    name, old = f"checks.{first.block}", blocks[first.block].pop()
+    place = f", !dbg {found[4]}" if (found := _BRANCH.fullmatch(old)) and found[4] else ""
+    holds = "true"
+    for number, one in enumerate(run):
+        # Unlike `and`, a select ignores a condition made from a value that an earlier check would refuse.
+        early.append(f"  %{name}.own.{number} = xor i1 {one.condition}, {str(not one.holds_if).lower()}{place}")
+        early.append(f"  %{name}.{number} = select i1 {holds}, i1 %{name}.own.{number}, i1 false{place}")
+        holds = f"%{name}.{number}"
+    blocks[first.block] += [*early, f"  br i1 {holds}, label %{name}.hold, label %{name}.fail{place}"]
+    for one in run[1:]:
+        del blocks[one.block][1:-1]
+    blocks[last.block][-1] = f"  br label %{_label(body, last.panic)}"
+    # The two new blocks go at the end of others, so that no block's number changes.
+    blocks[last.block] += [
+        f"{name}.fail:",
+        old,
+        f"{name}.hold:",
+        *late,
+        f"  br label %{_label(body, last.onward)}{place}",
+    ]
+    for target, before, after in ((first.panic, first.block, "fail"), (last.onward, last.block, "hold")):
+        source = f", %{_label(body, before)} ]"
+        blocks[target][:] = [line.replace(source, f", %{name}.{after} ]") for line in blocks[target]]
+
+
+def _label(body: Body, block: int) -> str:
+    return str(re.findall(NAME, body.blocks[block][0])[0])
+
+
+def _values(line: str) -> list[str]:
+    return re.findall(f"%{NAME}", line)
