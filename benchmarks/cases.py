@@ -11,7 +11,7 @@ from pairs import read
 
 import rustkernel as rk
 
-WIDE_ROWS = {"num_worker_warps_per_cta": 8, "occupancy": 8}
+WIDE_ROWS = {"num_worker_warps_per_cta": 8, "occupancy": 6}
 
 Peers = dict[str, tuple[Callable[[], object], float]]
 """By name, what to time, and a factor on its time for a copy that moves more or fewer bytes than the kernel."""
@@ -185,13 +185,18 @@ def _by_peer(peers: Callable[[], Peers], out: Any) -> Callable[[], Any]:
 
 def _classics(data: Data) -> Iterator[Case]:
     side, u32, f32 = 8192, np.uint32, np.float32
-    x, out = data.random(2, side, side)
+    (x, out), shape = data.random(2, side, side), ((side // 256, side // 8), (256, 1))
 
     def stencil() -> Peers:
-        return data.cuda("stencil", (side // 16, side // 16), (16, 16), x, u32(side), out, u32(side))
+        return data.cuda("stencil", *shape, x, u32(side), out, u32(side))
 
     yield Case(
-        f"stencil {side}²", "stencil", lambda m: [(m.stencil, (x, side, out))], out, _by_peer(stencil, out), stencil
+        f"stencil {side}²",
+        "stencil",
+        lambda m: [(m.stencil[shape], (x, side, out))],
+        out,
+        _by_peer(stencil, out),
+        stencil,
     )
     (bodies,), (pulls,) = data.random(1, count := 1 << 16, 4), data.random(1, count, 3)
 
@@ -286,7 +291,7 @@ def _rows(data: Data) -> Iterator[Case]:
     )
     yield case(
         "RMS norm",
-        lambda m: (m.rms_norm.bind(BN=width).on(hints=WIDE_ROWS | {"occupancy": 4}), (y, x, gain, 1e-5)),
+        lambda m: (m.rms_norm.bind(BN=width).on(hints=WIDE_ROWS), (y, x, gain, 1e-5)),
         lambda: torch.rms_norm(x, (width,), gain, 1e-5),
         *("rms_norm", rows, y, x, gain, 1e-5, width),
     )

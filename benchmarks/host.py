@@ -60,9 +60,8 @@ def heavy_simulations() -> None:
         ("tiled matmul 512³", lambda: matmul[(32, 32), (16, 16)](a, b, 512, 512, c), 5),
         ("Mandelbrot 512², 256 steps", lambda: mandelbrot(-0.6, 0.0, 3.0, 256, steps), 1),
     ):
-        print(
-            f"{title} on the simulator: {duration(statistics.median(seconds(work) for _ in range(3)))}; target within {target} s"
-        )
+        median = statistics.median(seconds(work) for _ in range(3))
+        print(f"{title} on the simulator: {duration(median)}; target within {target} s")
 
 
 def simulator() -> None:

@@ -65,9 +65,9 @@ def edit_to_panel() -> None:
         subprocess.run(["nvcc", "-arch=native", "-o", "cell", "cell.cu"], cwd=folder, check=True)
         subprocess.run(["./cell"], cwd=folder, check=True, capture_output=True)
 
+    title = "edit to drawn panel" if has_rust() else "new PTX to drawn panel (add host.py's edit to PTX)"
     with editor() as edit, tempfile.TemporaryDirectory() as folder:
         Path(folder, "cell.cu").write_text(read("benchmarks/peers/saxpy.cu") + read("benchmarks/peers/main.cu"))
-        title = "edit to drawn panel" if has_rust() else "new PTX to drawn panel (add host.py's edit to PTX)"
         compare(
             f"{title}, and nvcc", lambda: seconds(edit), lambda: seconds(by_nvcc), 5, speed=True, target="at least 4×"
         )

@@ -23,14 +23,13 @@ struct Padded<'a> {
     elements: &'a [f32],
     /// The same, if every row starts at a multiple of 16 bytes.
     quads: &'a [F32x4],
-    rows: u32,
     cols: u32,
 }
 
 impl<'a> Padded<'a> {
     #[inline(always)]
-    fn new(elements: &'a [f32], rows: u32, cols: u32) -> Self {
-        Self { elements, quads: if cols % 4 == 0 { as_vectors(elements).unwrap_or(&[]) } else { &[] }, rows, cols }
+    fn new(elements: &'a [f32], cols: u32) -> Self {
+        Self { elements, quads: if cols % 4 == 0 { as_vectors(elements).unwrap_or(&[]) } else { &[] }, cols }
     }
 
     /// Four elements, from a column that is a multiple of four.
@@ -41,7 +40,10 @@ impl<'a> Padded<'a> {
             return self.quads[at].to_array();
         }
         let start = row as usize * self.cols as usize;
-        let one = |col: u32| if row < self.rows && col < self.cols { self.elements[start + col as usize] } else { 0.0 };
+        let one = |col: u32| {
+            let at = start + col as usize;
+            if (at < self.elements.len()) & (col < self.cols) { self.elements[at] } else { 0.0 }
+        };
         [one(col), one(col + 1), one(col + 2), one(col + 3)]
     }
 }
@@ -57,7 +59,7 @@ pub fn matmul_registers(a: &[f32], b: &[f32], rows: u32, inner: u32, cols: u32, 
     // Two stages of each: one is filled while the other is used.
     static mut A: SharedArray<f32, { 2 * DEPTH * PITCH }, 16> = SharedArray::UNINIT;
     static mut B: SharedArray<f32, { 2 * DEPTH * WIDE }, 16> = SharedArray::UNINIT;
-    let (a, b, t) = (Padded::new(a, rows, inner), Padded::new(b, inner, cols), thread::threadIdx_x() as usize);
+    let (a, b, t) = (Padded::new(a, inner), Padded::new(b, cols), thread::threadIdx_x() as usize);
     let (top, left) = (thread::blockIdx_y() * TALL as u32, thread::blockIdx_x() * WIDE as u32);
     let in_a = |n: usize| (n * (1024 / DEPTH) + t / (DEPTH / 4), t % (DEPTH / 4) * 4);
     let in_b = |n: usize| (n * (1024 / WIDE) + t / (WIDE / 4), t % (WIDE / 4) * 4);

@@ -1,15 +1,32 @@
 //! One step of heat flow: each point becomes the mean of itself and its four neighbours. The edges repeat.
 
-use cuda_device::thread::Runtime2DIndex;
-use cuda_device::{DisjointSlice, kernel, thread};
+use cuda_device::{DisjointSlice, RuntimeRowMajorTiles, kernel, thread};
+
+/// A thread takes so many points of one column, which share most of their neighbours.
+const ROWS: usize = 8;
 
 #[kernel]
-pub fn stencil(x: &[f32], rows: u32, mut out: DisjointSlice<f32, Runtime2DIndex>) {
-    let (row, col, cols) = (thread::index_2d_row() as u32, thread::index_2d_col() as u32, out.row_width());
-    let Some(index) = thread::index_2d_runtime(&out) else { return };
-    if let Some(o) = out.get_mut(index) {
-        let at = |row: u32, col: u32| x[row as usize * cols as usize + col as usize];
-        let (up, down, left, right) = (row.max(1) - 1, (row + 1).min(rows - 1), col.max(1) - 1, (col + 1).min(cols - 1));
-        *o = 0.2 * (at(row, col) + at(up, col) + at(down, col) + at(row, left) + at(row, right));
+pub fn stencil(x: &[f32], rows: u32, mut out: DisjointSlice<f32, RuntimeRowMajorTiles<ROWS, 1>>) {
+    let (top, col, cols) = ((thread::index_2d_row() * ROWS) as u32, thread::index_2d_col() as u32, out.row_width());
+    if top >= rows || col >= cols {
+        return;
+    }
+    let flat = |row: u32, col: u32| row.min(rows - 1) as usize * cols as usize + col as usize;
+    let (left, right) = (col.max(1) - 1, (col + 1).min(cols - 1));
+    let (mut up, mut here, mut means) = (x[flat(top.max(1) - 1, col)], x[flat(top, col)], [0.0; ROWS]);
+    let mut n = 0;
+    #[unroll]
+    while n < ROWS {
+        let row = top + n as u32;
+        let down = x[flat(row + 1, col)];
+        means[n] = 0.2 * (here + up + down + x[flat(row, left)] + x[flat(row, right)]);
+        (up, here, n) = (here, down, n + 1);
+    }
+    for n in 0..ROWS {
+        let at = flat(top + n as u32, col);
+        if top + (n as u32) < rows && at < out.len() {
+            // SAFETY: these are the thread's own points. The safe view refuses a run that the last row cuts short.
+            unsafe { *out.get_unchecked_mut(at) = means[n] };
+        }
     }
 }

@@ -14,7 +14,8 @@ pub fn add_up(x: &[f32], total: &[DeviceAtomicF32]) {
     // Two loads are in flight before either is needed.
     let (mut sum, mut i) = (0.0, first);
     while i < quads.len() {
-        let (a, b) = (quads[i].to_array(), if i + stride < quads.len() { quads[i + stride].to_array() } else { [0.0; 4] });
+        let (a, b) =
+            (quads[i].to_array(), if i + stride < quads.len() { quads[i + stride].to_array() } else { [0.0; 4] });
         sum += (a[0] + a[1]) + (a[2] + a[3]) + ((b[0] + b[1]) + (b[2] + b[3]));
         i += 2 * stride;
     }

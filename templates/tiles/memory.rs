@@ -5,7 +5,12 @@ mod kernels {
     use cutile::core::*;
 
     #[cutile::entry()]
-    fn saxpy<const B: i32>(a: f32, x: &Tensor<f32, { [-1] }>, y: &Tensor<f32, { [-1] }>, out: &mut Tensor<f32, { [B] }>) {
+    fn saxpy<const B: i32>(
+        a: f32,
+        x: &Tensor<f32, { [-1] }>,
+        y: &Tensor<f32, { [-1] }>,
+        out: &mut Tensor<f32, { [B] }>,
+    ) {
         out.store(a.broadcast(out.shape()) * x.load_like(out) + y.load_like(out));
     }
 

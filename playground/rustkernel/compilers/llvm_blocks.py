@@ -9,7 +9,7 @@ POINTER = rf"%{NAME}|[^%]*?\)"
 """A register, or a constant expression."""
 _OFFSET = re.compile(rf"\s*(%{NAME}) = getelementptr [^,]*, ptr ({POINTER})")
 
-_FUNCTION = re.compile(r"^(define [^\n]*\{)\n(.*?)\n\}$", re.M | re.S)
+_FUNCTION = re.compile(r"(\ndefine [^\n]*\{)\n(.*?)\n\}$", re.M | re.S)
 _LABEL = re.compile(rf"({NAME}):")
 
 
@@ -39,7 +39,7 @@ def edit(ir: str, mark: str, change: Callable[[Body], None]) -> str:
         change(Body(match[1], blocks, successors))
         return "\n".join([match[1], *(line for block in blocks for line in block), "}"])
 
-    return _FUNCTION.sub(rewrite, ir)
+    return _FUNCTION.sub(rewrite, ir) if mark in ir else ir
 
 
 class Pointers:

@@ -11,7 +11,7 @@ from rustkernel.compilers import llvm_blocks
 from rustkernel.compilers.llvm_blocks import NAME, Body
 
 # More would hold too many indices in registers at once.
-_LONGEST = 8
+_LONGEST = 32
 _BRANCH = re.compile(rf"\s*br i1 (%{NAME}), label %({NAME}), label %({NAME})(?:, !dbg (!\d+))?.*")
 _SAFE = re.compile(
     r"\s*\S+ = (?:(?:add|sub|mul|shl|lshr|ashr|and|or|xor|zext|sext|trunc|select|icmp|getelementptr|freeze) "

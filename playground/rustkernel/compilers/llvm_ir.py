@@ -1,4 +1,7 @@
-"""The edits to rustc's LLVM IR that Rust source cannot ask for."""
+"""The edits to rustc's LLVM IR that Rust source cannot ask for.
+
+Patterns start with a newline rather than `^`, which Python would try at every character.
+"""
 
 import re
 from collections.abc import Sequence
@@ -25,18 +28,26 @@ _REMAINDER = re.compile(r"^( *)(\S+) = frem (?:[a-z]+ )*(half|float|double) ([^,
 
 def needs_linking(ir: str) -> bool:
     """Whether the code uses a function or a static of another crate that is neither inlined nor replaced."""
-    declared = re.findall(r'^declare [^@\n]*@"?(_ZN[^"(]+)', ir, re.M)
-    return not all(map(llvm_panics.is_replaced, declared)) or bool(re.search(r'^@"?_ZN\S+ = external', ir, re.M))
+    declared = re.findall(r'\ndeclare [^@\n]*@"?(_ZN[^"(]+)', ir)
+    return not all(map(llvm_panics.is_replaced, declared)) or bool(re.search(r'\n@"?_ZN\S+ = external', ir))
 
 
 def lower(ir: str, request: Request) -> str:
     if request.instance:
         ir = llvm_markers.export_instance(ir, f"{kernels.symbol(request.instance[0])}_TID_0")
-    ir = llvm_markers.unroll(llvm_markers.bound_launches(ir))
-    ir = _wide_casts(ir)
-    ir = _exact_remainders(_constants(_share_dynamically(_share(llvm_panics.replace(ir)))))
+    ir = llvm_panics.replace(llvm_markers.bound_launches(ir))
+    # To look for a word is far quicker than to run a pattern over every line.
+    for word, change in (
+        ("@__rustkernel_unroll", llvm_markers.unroll),
+        (".sat.i128.", _wide_casts),
+        (_SHARED_MARKER, _share),
+        ("@__rustkernel_dynamic_shared", _share_dynamically),
+        ("@__rustkernel_const_", _constants),
+        (" frem ", _exact_remainders),
+    ):
+        ir = change(ir) if word in ir else ir
     # Kernels cast `&[u32]` to atomics. LLVM infers `readonly` again wherever it is true.
-    ir = re.sub(r"^define .*", lambda line: re.sub(r" (?:readonly|captures\([^)]*\))", "", line[0]), ir, flags=re.M)
+    ir = re.sub(r"\ndefine .*", lambda line: re.sub(r" (?:readonly|captures\([^)]*\))", "", line[0]), ir)
     # One `core` serves every architecture; opt and llc are told the real one.
     return re.sub(r' "target-(?:cpu|features)"="[^"]*"', "", ir)
 
@@ -44,8 +55,8 @@ def lower(ir: str, request: Request) -> str:
 def internalise(ir: str) -> str:
     """Hides all but the kernels, so that the rest can be inlined and dropped."""
     linkage = r"(?:(?:internal|private|hidden|protected|available_externally|linkonce_odr|weak_odr|weak|dso_local) )*"
-    ir = re.sub(rf"^define (?![^@\n]*ptx_kernel){linkage}", "define internal ", ir, flags=re.M)
-    return re.sub(rf"^(@\S+ = )(?!external|appending|private|addrspace\(4\)){linkage}", r"\1internal ", ir, flags=re.M)
+    ir = re.sub(rf"\ndefine (?![^@\n]*ptx_kernel){linkage}", "\ndefine internal ", ir)
+    return re.sub(rf"(\n@\S+ = )(?!external|appending|private|addrspace\(4\)){linkage}", r"\1internal ", ir)
 
 
 def check_optimised(ir: str, cells: Sequence[Cell]) -> None:

@@ -7,7 +7,7 @@ from rustkernel.compilers import llvm_blocks
 from rustkernel.compilers.llvm_blocks import NAME, Body
 
 _LAUNCH = re.compile(r"^.*call void @__rustkernel_launch\((.*)\).*\n", re.M)
-_ENTRY = re.compile(r"^(define [^\n]*ptx_kernel [^\n]* #\d+)(.*?\n\})$", re.M | re.S)
+_ENTRY = re.compile(r"(\ndefine [^\n]*ptx_kernel [^\n]* #\d+)(.*?\n\})$", re.M | re.S)
 _UNROLL = re.compile(r".*call void @__rustkernel_unroll\(i32 (?:noundef )?(\d+)\)")
 _INSTANCE = re.compile(rf"^.*call void @__rustkernel_instance\(ptr [^@]*(@{NAME})\).*\n", re.M)
 

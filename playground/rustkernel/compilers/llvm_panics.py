@@ -6,7 +6,7 @@ from rustkernel.compilers import snippets
 from rustkernel.signature import PRIMITIVES
 
 _FUNCTION = re.compile(
-    r'^(?:declare|define) (?P<head>[^@\n]*)@(?P<symbol>"_ZN[^"]+"|_ZN[\w.$]+|memcmp)\((?P<parameters>.*)\)'
+    r'\n(?:declare|define) (?P<head>[^@\n]*)@(?P<symbol>"_ZN[^"]+"|_ZN[\w.$]+|memcmp)\((?P<parameters>.*)\)'
     r"(?: [^\n]*\{\n(?s:.*?)^\}|[^\n]*)$",
     re.M,
 )
@@ -75,14 +75,12 @@ def is_replaced(symbol: str) -> bool:
 
 
 def replace(ir: str) -> str:
-    cold = set(re.findall(r"^attributes (#\d+) = \{[^\n]*\bnoreturn\b", ir, re.M))
-
     def rewrite(match: re.Match[str]) -> str:
         path = demangle(match["symbol"].strip('"'))
         # A definition with line numbers was compiled with the cell, and formats through the others.
-        is_core = match[0].startswith("declare") or "!dbg" not in match[0]
+        is_core = match[0].startswith("\ndeclare") or "!dbg" not in match[0]
         # These only pass a value on to its own formatter.
-        forwards = match[0].startswith("define") and re.match("<&(mut )?T as|<core::fmt::Arguments as", path)
+        forwards = match[0].startswith("\ndefine") and re.match("<&(mut )?T as|<core::fmt::Arguments as", path)
         if path in _BODIES or ("core::fmt::" in path and is_core and not forwards):
             return _stand_in(path, match)
         # Left as a call, a `Display` or `Debug` impl would give the kernel a stack.
@@ -90,8 +88,7 @@ def replace(ir: str) -> str:
 
     ir = _FUNCTION.sub(rewrite, ir)
     # Whatever never returns is on the way to a panic, whose line is known only if it is inlined.
-    for group in cold:
-        ir = re.sub(rf"^(attributes {group} = \{{[^\n]*?) noinline\b", r"\1 alwaysinline", ir, flags=re.M)
+    ir = re.sub(r"(\nattributes #\d+ = \{(?=[^\n]*\bnoreturn\b)[^\n]*?) noinline\b", r"\1 alwaysinline", ir)
     return ir + snippets.read("runtime.ll")
 
 
@@ -110,7 +107,7 @@ def _stand_in(path: str, match: re.Match[str]) -> str:
             body = _panic(f"panicked in {path}")
     convention = "fastcc " if "fastcc" in match["head"] else ""
     parameters = ", ".join(f"{kind} %{chr(ord('a') + number)}" for number, kind in enumerate(types))
-    return f"define internal {convention}{returns} @{match['symbol']}({parameters}) alwaysinline {{\n{body}\n}}"
+    return f"\ndefine internal {convention}{returns} @{match['symbol']}({parameters}) alwaysinline {{\n{body}\n}}"
 
 
 def _formatter(path: str) -> tuple[str, str]:

@@ -25,13 +25,15 @@ def find(program: ptx.Program, entry: str) -> Uses:
     atomics = (one for callee in callees for one in callee.body if one.op in ("atom", "red"))
     calls_write = any("__rustkernel" not in "".join(one.operands) for one in atomics)
     origins: dict[str, set[int]] = collections.defaultdict(set)
+    named = (
+        (one, [ptx.names(operand) for operand in one.operands]) for one in function.body if one.op in (*_KEEPING, "ld")
+    )
+    flows = [(one, names, [name for operand in names[1:] for name in operand]) for one, names in named]
     # The difference of two pointers is no pointer, and on the first round not all pointers are known yet.
     for with_differences in (False, True):
         count = -1
         while count != (count := sum(map(len, origins.values()))):
-            for instruction in function.body:
-                names = [ptx.names(operand) for operand in instruction.operands]
-                sources = [name for operand in names[1:] for name in operand]
+            for instruction, names, sources in flows:
                 if instruction.op == "ld" and sources[:1] and sources[0] in positions:
                     origins[names[0][0]].add(positions[sources[0]])
                 elif instruction.op in _KEEPING and names[0]:

@@ -3,6 +3,7 @@
 The target's linker takes seconds, so an edit goes rustc → opt → llc with no linker at all.
 """
 
+import contextlib
 import re
 import tempfile
 from collections.abc import Sequence
@@ -32,20 +33,18 @@ def build(request: Request) -> Artifact:
     libraries = [crates.provide(toolchain)]
     libraries += [crates.provide_dependencies(toolchain, request.dependencies)] if request.dependencies else []
     opt, llc = _llvm_commands(toolchain, request.arch)
-    # LLVM's tools are slow to load, so they load while rustc works.
-    with (
-        tempfile.TemporaryDirectory(prefix="rustkernel-") as scratch,
-        process.start(opt) as optimiser,
-        process.start(llc) as generator,
-    ):
-        crate, folder = Crate(request), Path(scratch)
+    with tempfile.TemporaryDirectory(prefix="rustkernel-") as scratch, contextlib.ExitStack() as running:
+        crate, folder, environment = Crate(request), Path(scratch), toolchain.environment()
         command = [str(toolchain.rustc), *crate.write(folder), f"--target={crates.TARGET}", *crates.FLAGS, *_CODEGEN]
         command += [argument for built in libraries for argument in built.arguments()]
 
-        def front_end(output: str) -> process.Result:
-            return process.run([*command, output], env=toolchain.environment(), cwd=folder)
+        def expand() -> str:
+            return process.run([*command, "-Zunpretty=expanded"], env=environment, cwd=folder).stdout
 
-        result = front_end("--emit=llvm-ir=-")
+        front_end = running.enter_context(process.start([*command, "--emit=llvm-ir=-"], env=environment, cwd=folder))
+        # LLVM's tools are slow to load, so they load while rustc works.
+        optimiser, generator = (running.enter_context(process.start(tool)) for tool in (opt, llc))
+        result = process.finish(front_end)
         said = crate.hear(result, toolchain.version, gaps.explain)
         ir = result.stdout
         if llvm_ir.needs_linking(ir):
@@ -62,7 +61,7 @@ def build(request: Request) -> Artifact:
             request,
         )
         said += gaps.warnings(crate)
-        return simt.finish(crate, toolchain.version, ptx, said, own, lambda: front_end("-Zunpretty=expanded").stdout)
+        return simt.finish(crate, toolchain.version, ptx, said, own, expand)
 
 
 def _llvm_commands(toolchain: Rust, target: str) -> tuple[list[str], list[str]]:

@@ -55,7 +55,7 @@ def finish(
         message = "this source has no kernel. Put `#[kernel]` above a function, after `use cuda_device::kernel;`"
         raise diagnostics.refuse(message, request.cells)
     libdevice = (nvidia.libdevice_digest() or "") if "@__nv_" in ir else ""
-    paths = {symbol: path for path, symbol in re.findall(r"^; shared source: (.*)\n@(\w+)", ir, re.M)}
+    paths = {symbol: path for path, symbol in re.findall(r"; shared source: (.*)\n@(\w+)", ir)}
     variables = tuple(statics.describe(crate.root, program, paths))
     return Artifact(request, version, ptx, signatures, sites, (*said, *crate.notes), libdevice, statics=variables)
 

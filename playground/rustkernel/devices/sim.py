@@ -107,3 +107,8 @@ def _load(launch: Launch) -> Loaded:
         unit.loaded[NAME] = import_module(f"{__name__}_{'tile' if unit.artifact.tile else 'ptx'}").Loaded(unit.artifact)
     loaded: Loaded = unit.loaded[NAME]
     return loaded
+
+
+# glibc hands freed memory back to the system, and each array of a batch would then fault its pages in anew. Once it has
+# seen a block this large come and go, it keeps some.
+np.empty(16 << 20, np.uint8)

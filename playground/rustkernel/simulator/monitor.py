@@ -101,8 +101,10 @@ class Monitor(contextlib.ExitStack):
     def _show_progress(self) -> None:
         if self._bar is None:
             title = f"Simulating {self._name}"
-            self._bar = self.enter_context(progress.bar(title, total=self._total, unit=" blocks", leave=False))
-        self._bar.n = self._done
+            self._bar = self.enter_context(
+                progress.bar(title, total=self._total, initial=self._done, unit=" blocks", leave=False)
+            )
+        self._bar.update(self._done - self._bar.n)
         self._bar.refresh()
 
 

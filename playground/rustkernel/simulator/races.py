@@ -65,7 +65,9 @@ class Races:
         is_own_rival = _may_race(kind, kind, shadow.region)
         if rivals or is_own_rival or (kind.writes and shadow.region.space == "shared"):
             cells, lanes = shadow.spread(visit)
-        for other, layer in rivals:
+        # Most outputs are written once, in order, and then nothing need be looked up.
+        is_new = kind == WRITE and shadow.region.space != "shared" and shadow.file_if_new(visit, cells, lanes)
+        for other, layer in [one for one in rivals if one[0] != WRITE] if is_new else rivals:
             shadow.settle(layer)
             for slot in layer.slots:
                 self._check(shadow, visit, cells, lanes, other, slot.take(cells))
@@ -75,7 +77,7 @@ class Races:
             shadow.mark_written(cells)
         if not is_own_rival:
             shadow.put_off(visit)
-        elif (standing := shadow.file(visit, cells, lanes)) is not None:
+        elif not is_new and (standing := shadow.file(visit, cells, lanes)) is not None:
             self._check(shadow, visit, cells, lanes, kind, standing, at_once=True)
         if use.scatters and (clashes := _differ(shadow, visit, cells, at_once=True)).any():
             party = Party(use, visit.access.place, self._ordering.first + int(lanes[clashes.argmax()]))

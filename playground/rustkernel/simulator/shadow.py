@@ -42,6 +42,7 @@ class Shadow:
         self._row = -(-region.data.shape[1] // size)
         self._written = np.zeros(len(region.data) * self._row, bool) if region.space == "shared" else None
         self._everywhere: Array | None = None
+        self._frontier = 0
 
     @property
     def floor(self) -> int:
@@ -79,15 +80,21 @@ class Shadow:
             if visit.stamp >= self.floor:
                 self.file(visit, *self.spread(visit))
 
+    def file_if_new(self, visit: Visit, cells: Array, lanes: Array) -> bool:
+        """Files a write if its cells rise, and from beyond all that have been written."""
+        start, self._frontier = self._frontier, max(self._frontier, (int(cells.max()) + 1) * self.size)
+        if cells[0] * self.size < start or not (cells[1:] > cells[:-1]).all():
+            return False
+        self._slot(self._layer(visit))[cells] = lanes + visit.stamp
+        return True
+
     def file(self, visit: Visit, cells: Array, lanes: Array) -> Array | None:
         """If several lanes share a cell, gives for each lane the stamp that now stands in its cell."""
         known = self.layers.get(visit.access.use.kind)
         is_fresh = not (known and known.slots and known.latest >= self.floor)
         layer, stamps = self._layer(visit), lanes + visit.stamp
-        if not layer.slots:
-            layer.slots.append(np.zeros(len(self.region.data) * self._row, np.int64))
         old = None if is_fresh else layer.slots[0].take(cells)
-        layer.slots[0][cells] = stamps
+        self._slot(layer)[cells] = stamps
         standing = layer.slots[0].take(cells)
         is_shared = not np.array_equal(standing, stamps)
         rivals = [stamps] * is_shared + ([old] if old is not None and is_foreign(old, stamps).any() else [])
@@ -131,6 +138,11 @@ class Shadow:
         each = visit.access.use.size // self.size
         cells = (visit.access.offsets >> self.size.bit_length() - 1)[..., None]
         return cells if each == 1 and not visit.part else cells + np.arange(visit.part * each, (visit.part + 1) * each)
+
+    def _slot(self, layer: Layer) -> Array:
+        if not layer.slots:
+            layer.slots.append(np.zeros(len(self.region.data) * self._row, np.int64))
+        return layer.slots[0]
 
     def _layer(self, visit: Visit) -> Layer:
         layer = self.layers.get(visit.access.use.kind) or self.layers.setdefault(visit.access.use.kind, Layer())
