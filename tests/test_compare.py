@@ -28,6 +28,13 @@ def test_with_no_gpu_the_simulators_counts_stand_in():
     assert "<b>" not in html
 
 
+def test_half_a_result_does_not_inherit_the_rest():
+    x, out, copy = floats(64), poison(64), build("tunable").copy.on("sim")
+    rows = rk.compare({"whole": lambda: copy(x, out), "half": lambda: copy[1, 32](x, out)}).rows
+    assert [row["matches"] for row in rows] == [True, False]
+    assert "never wrote 32 elements" in rows[1]["absent"]
+
+
 def test_a_reference_and_pandas():
     pandas, a = pytest.importorskip("pandas"), floats(100)
     exact = np.sqrt(abs(a).astype(float))

@@ -152,7 +152,7 @@ pub fn k(out: &mut [f32]) {
 
 def test_defines_set_consts_and_keep_the_lines(compiler):
     kernel = rk.compile(TUNABLE, compiler, defines={"N": "1 + 2", "TABLE": [0.5, 4], "GAIN": 3}).k[1, 1]
-    kernel.check(np.zeros(4, np.float32), expect=[0, 0, 0, 12])
+    kernel.check(np.zeros(4, np.float32), expect=[0, 0, 0, 12], partial=True)
     with pytest.raises(rk.KernelPanic) as caught:
         kernel(np.zeros(3, np.float32))
     assert caught.value.line == 9

@@ -31,6 +31,17 @@ def test_an_in_place_kernel_sees_its_inputs_and_may_leave_a_value_as_it_was(kern
         add_to.check(50, x, sums, expect=x + sums)
 
 
+def test_a_struct_needs_each_field_written_but_not_its_padding(device):
+    out = np.array([(1, 2)] * 5, np.dtype([("first", "u1"), ("second", "f4")], align=True))
+    build("tunable").pairs.check(True, out, expect=out)
+    with pytest.raises(rk.Mismatch, match="never wrote 5 of 5"):
+        build("tunable").pairs.check(False, out, expect=out)
+
+
+def test_the_largest_double_sets_no_infinite_tolerance():
+    assert accuracy.measure(np.zeros(4), np.full(4, np.finfo(float).max)).wrong == 4
+
+
 def test_an_atomic_slice_is_exempt(kernels, device):
     kernels("tunable").tally[1, 3].check(np.array([0, 2, 2], "u4"), np.zeros(4, "u4"), expect=[1, 0, 2, 0])
     kernels("atomics").tickets[1, 3].check(np.zeros(2, "u4"), np.zeros(3, "u4"), expect={"counter": [3, 0]})

@@ -8,7 +8,7 @@ import rustkernel as rk
 from rustkernel.toolchain import nvidia, process
 from support import ROOT, floats, poison, source
 
-ADD = source("tiles/add")
+ADD = source("tiles/add").split("\n", 2)[2]
 
 
 def call(text, **generics):

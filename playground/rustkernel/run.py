@@ -87,9 +87,15 @@ class Run:
         """The outputs as NumPy or CuPy arrays."""
         return {buffer.parameter.name: buffer.view for buffer in self._launch.written}
 
+    def _coverage(self) -> coverage.Coverage:
+        return coverage.find(self._launch, self._before, self._device, self._outcome.marks if self._outcome else None)
+
     def _judge(self, expected: Expectation) -> None:
-        name, marks = self._launch.entry.signature.name, self._outcome.marks if self._outcome else None
-        written = None if expected.partial else coverage.find(self._launch, self._before, self._device, marks)
+        # One that `check` has given has been judged on that already.
+        name, written = (
+            self._launch.entry.signature.name,
+            None if expected.partial or self._verdict else self._coverage(),
+        )
         self._verdict = check.judge(name, self._views(), expected, written)
         if not self._verdict.is_right:
             raise Mismatch(f"{name}: {self._verdict.text}")

@@ -1,4 +1,4 @@
-//! Causal flash attention over (heads, tokens, D). It keeps a running maximum and sum, and never the whole score matrix.
+//! Causal flash attention over (heads, tokens, D). It keeps a running maximum and sum, and never all the scores.
 
 #[cutile::module]
 mod kernels {

@@ -1,6 +1,6 @@
 //! Softmax, RMS norm and SwiGLU. In the first two a tile holds whole rows, padded to a power of two.
 //!
-//! For rows of thousands, give the hints `num_worker_warps_per_cta` = 8 and `occupancy` = 6, which more than double the speed.
+//! For rows of thousands, give the hints `num_worker_warps_per_cta` = 8 and `occupancy` = 6.
 
 #[cutile::module]
 mod kernels {

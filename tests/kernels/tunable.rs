@@ -38,6 +38,22 @@ pub fn add_to(count: usize, x: &[f32], mut sums: DisjointSlice<f32>) {
     }
 }
 
+#[repr(C)]
+pub struct Pair {
+    first: u8,
+    second: f32,
+}
+
+#[kernel]
+pub fn pairs(both: bool, mut out: DisjointSlice<Pair>) {
+    if let Some((pair, _)) = out.get_mut_indexed() {
+        pair.first = 1;
+        if both {
+            pair.second = 2.0;
+        }
+    }
+}
+
 #[kernel]
 pub fn tally(x: &[u32], bins: &[DeviceAtomicU32]) {
     bins[x[thread::index_1d().get()] as usize].fetch_add(1, Relaxed);

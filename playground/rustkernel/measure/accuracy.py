@@ -89,7 +89,7 @@ def _usual_size(wanted: Any) -> float:
     """Terms of this size may cancel, and leave their rounding errors behind."""
     sizes = np.abs(arrays.numbers(wanted[:: wanted.size // _SAMPLE | 1], np).astype(complex))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return float(np.median(sizes)) if sizes.size else 0
+    return 2 * float(np.median(sizes / 2)) if sizes.size else 0
 
 
 def _spacing(size: Any, dtype: np.dtype[Any]) -> Any:

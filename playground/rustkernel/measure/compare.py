@@ -123,6 +123,7 @@ def compare(callables: Mapping[str, Callable[[], Any]], reference: Any = None) -
     notes = [f"Errors are against {'the reference' if reference is not None else next(iter(callables))}."]
     wanted = None if reference is None else _outputs("the reference", reference() if callable(reference) else reference)
     expected, rows = None if wanted is None else _expect(wanted), []
+    allowed = 0
     for name, work in callables.items():
         with watching(keeps_start=True) as watch:
             result = work()
@@ -132,6 +133,15 @@ def compare(callables: Mapping[str, Callable[[], Any]], reference: Any = None) -
         expected = expected or _expect(outputs)
         rows.append(row := _describe(str(name), result, outputs, watch.runs))
         _judge(row, outputs, expected)
+        left = (
+            sum(int(mask.sum()) for mask in result._coverage().unwritten.values())
+            if any(run is result for run in watch.runs)
+            else 0
+        )
+        allowed = left if len(rows) == 1 and reference is None else allowed
+        if left > allowed:
+            row.matches, row.abs_error, row.rel_error, row.ulp_error = False, None, None, None
+            row.absent["error"] = f"it never wrote {left:,} elements, which hold what was there before"
     timed = {position: work for position, work in enumerate(callables.values()) if rows[position].device != "sim"}
     with watching(hurries=True):
         clock = _time([rows[position] for position in timed], list(timed.values()))

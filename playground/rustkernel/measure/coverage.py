@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from rustkernel import devices
 from rustkernel.devices import Device
 from rustkernel.errors import Error
@@ -31,10 +29,10 @@ def find(after: Launch, before: Launch | None, device: Device, marks: Mapping[in
     """
     outputs = [one for one in after.written if not one.parameter.is_atomic and one.array.size]
     if marks is not None:
-        return Coverage(_masks({one: ~_elements(one, marks[one.slot]) for one in outputs}), {})
+        return Coverage(_masks({one: _unmarked(one, marks) for one in outputs}), {})
     earlier = {one.slot: one for one in (before or after).written}
-    kept = {one: _equal(one.array, earlier[one.slot].array) for one in outputs}
-    kept = {one: mask for one, mask in kept.items() if _shaped(one, mask).any()}
+    kept = {one: _equal(one, one.array, earlier[one.slot].array) for one in outputs}
+    kept = {one: mask for one, mask in kept.items() if _shaped(one, _whole(one, mask)).any()}
     read = [one for one in kept if one.parameter.is_read]
     if blind := [one for one in kept if one not in read]:
         flipped = {one: ~arrays.as_bytes(one.array) for one in blind}
@@ -44,10 +42,11 @@ def find(after: Launch, before: Launch | None, device: Device, marks: Mapping[in
             if fault := device.run(probe).fault:
                 raise fault
         results = {one.slot: one.array for one in probe.written}
-        kept |= {one: kept[one] & _equal(results[one.slot], flipped[one], one.array.itemsize) for one in blind}
+        kept |= {one: kept[one] & _equal(one, results[one.slot], flipped[one]) for one in blind}
+    kept = {one: _whole(one, mask) for one, mask in kept.items()}
     marks = _simulate(before) if read and before else None
     doubtful = {} if marks else {one.parameter.name: int(_shaped(one, kept.pop(one)).sum()) for one in read}
-    return Coverage(_masks(kept | {one: ~_elements(one, marks[one.slot]) for one in read if marks}), doubtful)
+    return Coverage(_masks(kept | {one: _unmarked(one, marks) for one in read if marks}), doubtful)
 
 
 def _simulate(launch: Launch) -> Mapping[int, Any] | None:
@@ -61,19 +60,38 @@ def _simulate(launch: Launch) -> Mapping[int, Any] | None:
     return None if outcome.fault else outcome.marks
 
 
-def _equal(a: Any, b: Any, size: int = 0) -> Any:
-    """For each element of `size` bytes, whether its bits are the same in both."""
-    size = size or a.itemsize
-    word = np.gcd(size, 8)
+def _word(buffer: Buffer) -> int:
+    """The bytes that are written together. A struct or a complex number may be written in part."""
+    return 1 if buffer.array.dtype.names or buffer.array.dtype.kind == "c" else min(buffer.array.itemsize, 8)
+
+
+def _equal(buffer: Buffer, a: Any, b: Any) -> Any:
+    """For each word of a buffer, whether its bits are the same in both arrays."""
     with arrays.device(a):
-        same = arrays.as_bytes(a).view(f"u{word}") == arrays.as_bytes(b).view(f"u{word}")
-        return same if size == word else same.reshape(-1, size // word).all(1)
+        return arrays.as_bytes(a).view(f"u{_word(buffer)}") == arrays.as_bytes(b).view(f"u{_word(buffer)}")
 
 
-def _elements(buffer: Buffer, written: Any) -> Any:
-    """From a mark for each byte. A struct's padding need not be written."""
-    marks, size = written[: buffer.array.nbytes], buffer.array.itemsize
-    return marks.view(f"u{size}") != 0 if size in (1, 2, 4, 8) else marks.reshape(-1, size).any(1)
+def _unmarked(buffer: Buffer, marks: Mapping[int, Any]) -> Any:
+    return _whole(buffer, marks[buffer.slot][: buffer.array.nbytes].view(f"u{_word(buffer)}") == 0)
+
+
+def _whole(buffer: Buffer, unwritten: Any) -> Any:
+    """From words to elements. Padding need not be written, and a kernel that works in place may update one field."""
+    dtype = buffer.array.dtype
+    if _word(buffer) == dtype.itemsize:
+        return unwritten
+    with arrays.device(unwritten):
+        fields = unwritten.reshape(-1, dtype.itemsize // _word(buffer))[:, _field_bytes(dtype)]
+        return fields.all(1) if buffer.parameter.is_read else fields.any(1)
+
+
+def _field_bytes(dtype: Any) -> list[int]:
+    if dtype.subdtype:
+        return [
+            start + at for start in range(0, dtype.itemsize, dtype.base.itemsize) for at in _field_bytes(dtype.base)
+        ]
+    members = [dtype.fields[name][:2] for name in dtype.names or ()]
+    return [start + at for kind, start in members for at in _field_bytes(kind)] or list(range(dtype.itemsize))
 
 
 def _shaped(buffer: Buffer, mask: Any) -> Any:
