@@ -12,6 +12,9 @@ from rustkernel.launch.launch import Launch
 from rustkernel.measure import counts, units
 from rustkernel.measure.counts import Counts
 
+LEAST_DIFFERENCE = 0.02
+"""Two times closer than this share are a tie, however steady each is."""
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -14,7 +14,6 @@ from rustkernel.measure import bench, check, counts, meters, units
 from rustkernel.run import Run, watching
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 5, 101, 0.5
-_LEAST_DIFFERENCE = 0.02
 # No kernel is this quick.
 _NO_WORK = 0.5e-6
 _SIMULATED = "a simulator's figure would say nothing of a GPU's"
@@ -234,7 +233,7 @@ def _time(rows: Sequence[Row], works: Sequence[Callable[[], Any]]) -> str:
         )
         ratios = [ours / first for ours, first in zip(own, ranked[0], strict=True)]
         row.ratio = statistics.median(ratios)
-        row.within_noise = max(row.ratio, 1 / row.ratio) - 1 <= max(bench.spread(ratios), _LEAST_DIFFERENCE)
+        row.within_noise = max(row.ratio, 1 / row.ratio) - 1 <= max(bench.spread(ratios), bench.LEAST_DIFFERENCE)
     return "gpu_time" if ranked is gpus else "latency"
 
 

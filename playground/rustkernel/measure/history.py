@@ -5,7 +5,7 @@ import dataclasses
 from rustkernel.artifact import Artifact, Cell
 from rustkernel.launch.launch import Launch
 from rustkernel.measure import units
-from rustkernel.measure.bench import Timing
+from rustkernel.measure.bench import LEAST_DIFFERENCE, Timing
 
 _MOST_VERSIONS, _MOST_KERNELS = 50, 100
 
@@ -69,6 +69,6 @@ def _change(old: Timing, new: Timing) -> str:
     if old.counts or new.counts or old.device == "sim":
         return ""
     ratio = max(old.median, new.median) / min(old.median, new.median)
-    if ratio - 1 <= max(old.spread, new.spread, 0.02):
+    if ratio - 1 <= max(old.spread, new.spread, LEAST_DIFFERENCE):
         return "As fast as your last version, within the noise"
     return f"{units.times(ratio)} {'faster' if new.median < old.median else 'slower'} than your last version"

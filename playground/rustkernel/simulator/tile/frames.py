@@ -1,17 +1,15 @@
 """The values of some of a batch's tile blocks."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rustkernel.simulator.memory import Array
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """A tensor in memory. Like any value, each field has a row for each tile block, or one for all."""
 
     base: Array
@@ -53,7 +51,7 @@ class Exit:
 
 def pick(value: Any, rows: Array) -> Any:
     if isinstance(value, View):
-        return View(*(pick(part, rows) for part in dataclasses.astuple(value)))
+        return View(*(pick(part, rows) for part in value))
     return value if len(value) == 1 else value[rows]
 
 
@@ -65,7 +63,7 @@ def merge(exits: Sequence[Exit]) -> Exit:
 
     def join(values: Sequence[Any]) -> Any:
         if isinstance(values[0], View):
-            return View(*map(join, zip(*map(dataclasses.astuple, values), strict=True)))
+            return View(*map(join, zip(*values, strict=True)))
         parts = (
             np.broadcast_to(value, (len(one.blocks), *value.shape[1:]))
             for value, one in zip(values, exits, strict=True)

@@ -10,6 +10,7 @@ import numpy as np
 from rustkernel.errors import KernelFault, KernelPanic, KernelTimeout, MemoryFault, Place, Triple, Unsupported
 from rustkernel.simulator.memory import Array, BadAccess, Memory
 from rustkernel.simulator.monitor import Monitor, Overdue
+from rustkernel.simulator.ptx.forms import unsigned
 from rustkernel.simulator.tile import accesses, arithmetic, frames
 from rustkernel.simulator.tile.frames import Exit, Frame
 from rustkernel.simulator.tile.program import Op, Program, Region
@@ -127,7 +128,7 @@ class Machine:
             inside = frame.keep(state.blocks)
             index, limit = state.values[0], inside[op.operands[1]]
             if op.attributes.get("unsigned_cmp", False) is not False:
-                index, limit = (value.view(f"u{value.itemsize}") for value in (index, limit))
+                index, limit = unsigned(index), unsigned(limit)
             going = np.broadcast_to(index < limit, state.blocks.shape)
             values = state.values
             if not going.all():
