@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rustkernel as rk
+from rustkernel.family import Library
 from rustkernel.module import Module
 from support import ARCH, build, floats, poison
 
@@ -115,7 +116,7 @@ def test_a_hundred_panics_leave_the_arrays_intact(scale, cupy):
 
 
 def altered(**changes):
-    return Module([dataclasses.replace(build("basics")._library.base.artifact, **changes)]).scale
+    return Module(Library([dataclasses.replace(build("basics")._library.base.artifact, **changes)])).scale
 
 
 def test_a_module_for_a_newer_gpu_is_refused():

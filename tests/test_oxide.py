@@ -11,6 +11,7 @@ from rustkernel.artifact import Cell, Request
 from rustkernel.compilers import oxide as driver
 from rustkernel.compilers import oxide_traps, simt
 from rustkernel.compilers.cells import Crate
+from rustkernel.family import Library
 from rustkernel.module import Module
 from rustkernel.toolchain import oxide, rust
 from support import SAXPY, poison
@@ -130,7 +131,7 @@ def test_traps_become_panics_at_their_lines(length, message, device):
     request = Request((Cell("cell", CELL),), "oxide", "sm_70")
     artifact = simt.finish(Crate(request), "a test", oxide_traps.explain(PTX, IR, MIR, request.cells), [], "", str)
     with pytest.raises(rk.KernelPanic, match=message) as caught:
-        Module([artifact]).k[1, 1](poison(length, dtype="u4"))
+        Module(Library([artifact])).k[1, 1](poison(length, dtype="u4"))
     assert caught.value.line == 3 + length
 
 

@@ -20,6 +20,14 @@ print(x)"""
     assert path.read_bytes().startswith(b"rustkernel 1 ")
 
 
+def test_a_kernel_leads_to_its_module_with_the_variants_called(tmp_path, monkeypatch):
+    add, x, z = build("tiles/add", "cutile").add, floats(40), poison(40)
+    add(z, x, x, B=16)
+    add.module.save(tmp_path / "add.rkm")
+    monkeypatch.setattr("rustkernel.compilers.obtain", None)
+    assert (rk.load(tmp_path / "add.rkm").add(z, x, z.copy(), B=16).outputs["z"] == 3 * x).all()
+
+
 def test_a_pickled_module_keeps_its_lines(device):
     with pytest.raises(rk.KernelPanic, match=r"9 \| +\*o = a\[j\] \* k;"):
         pickle.loads(pickle.dumps(build("basics"))).scale(floats(3), 1.0, poison(4))

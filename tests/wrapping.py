@@ -1,6 +1,7 @@
 """A few PTX instructions as a kernel, for what no Rust source would compile to."""
 
 from rustkernel.artifact import Artifact, Cell, Request
+from rustkernel.family import Library
 from rustkernel.module import Module
 from rustkernel.signature import PRIMITIVES, Parameter, Signature
 from support import ARCH
@@ -32,6 +33,5 @@ def wrap(body, types):
         *(*head, body, *tail, "ret; }"),
     ]
     request = Request((Cell("cell", ""),), "rustc", ARCH)
-    return Module(
-        [Artifact(request, "no compiler", "\n".join(lines), (Signature("k", "wrapped", tuple(parameters)),))]
-    ).k
+    artifact = Artifact(request, "no compiler", "\n".join(lines), (Signature("k", "wrapped", tuple(parameters)),))
+    return Module(Library([artifact])).k

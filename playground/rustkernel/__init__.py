@@ -23,7 +23,7 @@ from rustkernel.errors import (
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from rustkernel.devices import synchronize
+    from rustkernel.devices import default_device, synchronize
     from rustkernel.kernel import Kernel
     from rustkernel.measure.bench import Timing, scaling
     from rustkernel.measure.compare import compare
@@ -56,6 +56,7 @@ __all__ = [
     "Unsupported",
     "compare",
     "compile",
+    "default_device",
     "load",
     "play",
     "scaling",
@@ -75,6 +76,7 @@ _LAZY = {
     "Trace": "measure.trace",
     "compile": "module",
     "load": "module",
+    "default_device": "devices",
     "synchronize": "devices",
 }
 

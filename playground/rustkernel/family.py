@@ -17,7 +17,8 @@ from rustkernel.signature import Signature
 class Library:
     """A module's artifacts: the source's own, and one for each instance that has been called."""
 
-    def __init__(self, artifacts: Sequence[Artifact]) -> None:
+    def __init__(self, artifacts: Sequence[Artifact], cached: bool = False) -> None:
+        self.cached = cached
         self._units = {artifact.request.instance: Unit(artifact) for artifact in artifacts}
         self.base = self._units[artifacts[0].request.instance]
 

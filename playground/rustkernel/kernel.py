@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rustkernel.devices.shortcut import Shortcut
     from rustkernel.family import Family
     from rustkernel.measure.tune import Sweep
+    from rustkernel.module import Module
 
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -86,6 +87,14 @@ class Kernel:
     @property
     def signature(self) -> Signature:
         return self._family.signature
+
+    @property
+    def module(self) -> "Module":
+        """The module that holds this kernel, to save or export."""
+        from rustkernel.module import Module
+
+        self._refuse_if_stale()
+        return Module(self._family.library)
 
     @property
     def ptx(self) -> str:

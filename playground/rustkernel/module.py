@@ -18,12 +18,12 @@ from rustkernel.launch.launch import Options
 class Module:
     """Compiled kernels. Each is an attribute, and `m["name"]` works whatever the name."""
 
-    def __init__(self, artifacts: Sequence[Artifact], cached: bool = False) -> None:
-        self._library = library = Library(artifacts)
-        self.compiler: str = artifacts[0].request.compiler
-        self.cached = cached
-        self.warnings: list[Diagnostic] = list(artifacts[0].diagnostics)
-        self.kernels = {one.name: Kernel(Family(library, one), Options(), {}) for one in artifacts[0].signatures}
+    def __init__(self, library: Library) -> None:
+        self._library, artifact = library, library.base.artifact
+        self.compiler: str = artifact.request.compiler
+        self.cached = library.cached
+        self.warnings: list[Diagnostic] = list(artifact.diagnostics)
+        self.kernels = {one.name: Kernel(Family(library, one), Options(), {}) for one in artifact.signatures}
 
     def __getitem__(self, name: str) -> Kernel:
         if name not in self.kernels:
@@ -91,7 +91,7 @@ def build(
         tuple(sorted(set(dependencies))),
     )
     artifact, cached = compilers.obtain(request, force)
-    return Module([artifact], cached)
+    return Module(Library([artifact], cached))
 
 
 def load(path: str | os.PathLike[str]) -> Module:
@@ -100,12 +100,12 @@ def load(path: str | os.PathLike[str]) -> Module:
         data = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise ArgumentError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    return Module(storage.decode(data, str(path)))
+    return Module(Library(storage.decode(data, str(path))))
 
 
 # Pickles name these two functions, so they keep their names, their module and their arguments.
 def restore(data: bytes) -> Module:
-    return Module(storage.decode(data, "This pickle"))
+    return Module(Library(storage.decode(data, "This pickle")))
 
 
 def restore_kernel(data: bytes, name: str, options: Mapping[str, Any], bound: Mapping[str, Any]) -> Kernel:

@@ -72,6 +72,11 @@ def check_name(name: object) -> None:
         raise ArgumentError(f"There is no device {name!r}. Use one of auto, {', '.join(NAMES)}.")
 
 
+def default_device() -> str:
+    """Where a launch runs unless it is told: "gpu", "isolated" or "sim"."""
+    return choose(None).NAME
+
+
 def default_arch() -> str:
     if chosen := settings.get("ARCH"):
         return chosen
