@@ -11,7 +11,8 @@ gpu = pytest.mark.gpu
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    torch = pytest.importorskip("torch")
+    return torch if torch.cuda.is_available() else pytest.skip("this PyTorch was not built for this driver")
 
 
 @pytest.mark.twin
@@ -118,6 +119,18 @@ def test_a_cupy_graph(cupy):
             graph.launch()
     rk.synchronize()
     assert x.tolist() == [6] * 100
+
+
+@gpu
+def test_a_cupy_graph_of_pytorchs_tensors(cupy, torch):
+    stream, a, out = cupy.cuda.Stream(non_blocking=True), torch.ones(8, device="cuda"), torch.zeros(8, device="cuda")
+    torch.cuda.synchronize()
+    with stream:
+        stream.begin_capture()
+        build("basics").scale.on(stream=stream)(a, 2.0, out)
+        stream.end_capture().launch()
+    rk.synchronize()
+    assert out.tolist() == [2] * 8
 
 
 @gpu

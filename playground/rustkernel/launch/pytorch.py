@@ -35,8 +35,8 @@ def share(tensor: Any, stream: Any) -> Any:
 
     gpu, steps = tensor.get_device(), tuple(step * kind.itemsize for step in tensor.stride())
     ours, theirs = stream or cupy.cuda.get_current_stream(gpu), current_stream(gpu)
-    # A capture takes the launch onto PyTorch's stream, and must not be joined to another.
-    if ours.ptr != theirs.ptr and not is_capturing(theirs):
+    # A stream that is being captured must not be joined to another.
+    if ours.ptr != theirs.ptr and not is_capturing(theirs) and not is_capturing(ours):
         with cupy.cuda.Device(gpu):
             ours.wait_event(theirs.record())
     span = sum(step * (side - 1) for step, side in zip(steps, tensor.shape, strict=True)) + kind.itemsize
