@@ -119,6 +119,8 @@ def test_a_name_that_hides_another_is_warned_of(cell, name, warning):
         ("--expect x", "Add --run"),
         ("--device tpu", "no device 'tpu'"),
         ("--run 1 --run 2", "given twice"),
+        ("--puzzle rewind --run x", "Leave out --run"),
+        ("--puzzle rewind", "needs a kernel `rewind`, but this cell has `saxpy`"),
         ("--quiet=yes", "takes no value"),
     ],
 )
@@ -189,3 +191,36 @@ def test_a_crate_from_crates_io(cell, compiler):
 def test_prints_land_in_their_cell(cell):
     result = cell(f'%%rustkernel --quiet --run "hello[1, 4]()"\n{source("printing")}')
     assert result.stdout == "".join(f"thread {i}\n" for i in range(4))
+
+
+def test_a_puzzle_from_its_gap_to_its_solution(cell):
+    assert re.search(r"threads\n  rewind +a thread for each element\n(?s:.*)tiles\n", cell("%rustkernel puzzle").stdout)
+    (payload,) = cell("%rustkernel puzzle rewind").payload
+    gap = payload["text"]
+    assert (payload["replace"], gap.split("\n")[0]) == (True, "%%rustkernel --puzzle rewind")
+
+    untouched = cell(gap)
+    assert (untouched.error, untouched.stderr) == (None, "")
+    assert f"`todo!()` on line {gap[: gap.index('todo!()')].count(chr(10)) + 1}," in untouched.text
+    page = untouched.displays[0]["text/html"]
+    assert all(part in page for part in ("x[::-1]", "<img", "<details><summary>Hint"))
+    assert "Solved" not in page
+
+    wrong = cell(gap.replace("todo!()", 'cuda_device::gpu_printf!("{} ", i); *o = x[i];'))
+    assert wrong.traceback.startswith("Mismatch: rewind: 4 of 5 elements of `out` differ")
+    assert 'alt="wanted and yours' in wrong.displays[0]["text/html"]
+    assert wrong.stdout == "0 1 2 3 4 "
+
+    shown = cell("%rustkernel solution rewind")
+    assert not shown.payload
+    right = cell(f"%%rustkernel --puzzle rewind --device gpu\n{shown.text}")
+    assert (right.error, right.stderr) == (None, "")
+    assert re.search(r"✓ Solved: .* Next is `odometer`.\nCompiled by rustc .* judged on the simulator", right.text)
+    assert cell("rewind.on('sim')(x, out); out.tolist()").text == "[3.0, 2.0, 1.0, 0.0]"
+
+
+def test_puzzles_complete_and_a_wrong_name_is_mended(cell):
+    for line in ("%%rustkernel --puzzle ", "%rustkernel puzzle ", "%rustkernel solution "):
+        assert "despike" in cell.complete(f"{line}desp")
+        assert "Did you mean rewind?" in cell(f"{line}rewnd" + f"\n{SAXPY}" * line.startswith("%%")).traceback
+    assert "needs a puzzle's name" in cell("%rustkernel solution").traceback

@@ -26,6 +26,7 @@ class RustKernelMagics(Magics):
           --run EXPR          evaluate this call, and show its panel
           --expect EXPR       what --run should write: an array, or a dict of them by name
           --partial           let elements that the kernel never wrote keep what they held
+          --puzzle NAME       judge the kernel as an answer to this puzzle
           --device NAME       gpu, isolated or sim
           --compiler NAME     auto, rustc, oxide or cutile
           --arch sm_NN        the GPU to compile for
@@ -36,7 +37,7 @@ class RustKernelMagics(Magics):
           --force             build even if the cache has it
           --quiet             show only warnings and errors
 
-        %rustkernel new TEMPLATE | history [KERNEL] | doctor | setup | cache [clear]
+        %rustkernel new TEMPLATE | puzzle [NAME] | solution NAME | history [KERNEL] | doctor | setup | cache [clear]
         """
         assert self.shell
         if cell is None:

@@ -12,6 +12,8 @@ from rustkernel.errors import ArgumentError
 
 HELP = {
     "new": "new TEMPLATE      fill this cell from a template; with no name, list them",
+    "puzzle": "puzzle [NAME]     fill this cell with a puzzle; with no name, list them",
+    "solution": "solution NAME     show our answer to a puzzle",
     "history": "history [KERNEL]  plot a kernel's versions, and show what each edit changed",
     "doctor": "doctor            say what works, what is missing and how to mend it",
     "setup": "setup [simt]      install Rust, and build the device crates and cuTile-rs",
@@ -28,10 +30,14 @@ def perform(shell: InteractiveShell, line: str) -> None:
         print("\n".join(f"%rustkernel {text}" for text in HELP.values()))
     elif command not in HELP:
         raise ArgumentError(f"%rustkernel has no command `{command}`. Use one of {', '.join(HELP)}.")
-    elif command in ("new", "history") and words[1:]:
+    elif command in ("new", "puzzle", "solution", "history") and words[1:]:
         raise ArgumentError(f"%rustkernel {command} takes one name, but it got {len(words)}.")
     elif command == "new":
         _new(shell, *words)
+    elif command == "puzzle":
+        _puzzle(shell, *words)
+    elif command == "solution":
+        _solution(*words)
     elif command == "history":
         _history(*words)
     else:
@@ -48,6 +54,10 @@ def choices(command: str) -> list[str]:
         from rustkernel.measure import history
 
         return list(history.versions)
+    if command in ("puzzle", "solution"):
+        from rustkernel import puzzles
+
+        return list(puzzles.ALL)
     return list(templates()) if command == "new" else {"cache": ["clear"], "setup": ["simt"]}.get(command, [])
 
 
@@ -68,6 +78,27 @@ def _new(shell: InteractiveShell, name: str = "") -> None:
     else:
         close = "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(name, known, 1))
         raise ArgumentError(f"There is no template `{name}`.{close} There are {', '.join(known)}.")
+
+
+def _puzzle(shell: InteractiveShell, name: str = "") -> None:
+    from rustkernel import puzzles
+
+    if name:
+        puzzle = puzzles.find(name)
+        shell.set_next_input(puzzle.cell(puzzle.gap), replace=True)
+        return
+    for model, some in puzzles.MODELS.items():
+        print(model, *(f"  {one.name:12}{one.lesson}" for one in some), sep="\n")
+
+
+def _solution(name: str = "") -> None:
+    from rustkernel import puzzles
+
+    if not name:
+        raise ArgumentError("%rustkernel solution needs a puzzle's name. `%rustkernel puzzle` lists them.")
+    # Shown, and not put in the cell, so that it costs nobody their own attempt.
+    source = puzzles.find(name).solution
+    display({"text/plain": source, "text/markdown": f"```rust\n{source}\n```"}, raw=True)
 
 
 def _history(name: str = "") -> None:

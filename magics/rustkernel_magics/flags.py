@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass, field, fields
 
-from rustkernel import arch, compilers, devices
+from rustkernel import arch, compilers, devices, puzzles
 from rustkernel.artifact import UNNAMED
 from rustkernel.errors import ArgumentError
 
@@ -17,6 +17,7 @@ class Flags:
     run: str | None = None
     expect: str | None = None
     partial: bool = False
+    puzzle: str | None = None
     device: str | None = None
     compiler: str = "auto"
     arch: str | None = None
@@ -38,7 +39,8 @@ _FLAGS = {"-D" if one.name == "define" else f"--{one.name}": one.name for one in
 def completions(previous: str, cells: list[str]) -> list[str]:
     """What may follow a word. `cells` are the named ones."""
     values = {"--device": devices.NAMES, "--compiler": ("auto", *compilers.NAMES), "--use": cells}
-    return list({**values, "--arch": [f"sm_{number}" for number in arch.KNOWN]}.get(previous, _FLAGS))
+    values |= {"--arch": [f"sm_{number}" for number in arch.KNOWN], "--puzzle": list(puzzles.ALL)}
+    return list(values.get(previous, _FLAGS))
 
 
 def parse(line: str) -> Flags:
@@ -69,6 +71,8 @@ def parse(line: str) -> Flags:
     if flags.name and (not re.fullmatch(r"[A-Za-z_][\w-]{0,60}", flags.name, re.ASCII) or flags.name == UNNAMED):
         raise ArgumentError(f"%%rustkernel: a cell cannot be named `{flags.name}`. Use a word such as `helpers`.")
     flags.use = [name.strip() for names in flags.use for name in names.split(",")]
+    if flags.puzzle and (flags.run or flags.expect):
+        raise ArgumentError("%%rustkernel: --puzzle runs and checks the kernel itself. Leave out --run and --expect.")
     if flags.expect and not flags.run:
         raise ArgumentError('%%rustkernel: --expect checks what --run writes. Add --run "kernel(arguments)".')
     if flags.partial and not flags.expect:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
-from rustkernel import devices, module
+from rustkernel import devices, module, puzzles
 from rustkernel.artifact import UNNAMED, Cell
 from rustkernel.compilers import pasted
 from rustkernel.errors import ArgumentError, Mismatch
@@ -19,6 +19,7 @@ from rustkernel.kernel import Kernel
 from rustkernel.measure import history
 from rustkernel.measure.check import Expectation
 from rustkernel.module import Module
+from rustkernel.puzzles.judge import Report, judge
 from rustkernel.run import Run, watching
 from rustkernel_magics.flags import Flags, parse
 
@@ -43,6 +44,7 @@ class Notebook:
         try:
             flags = parse(line)
             devices.check_name(flags.device)
+            puzzle = puzzles.find(flags.puzzle) if flags.puzzle else None
             built = self._build(Cell(flags.name or UNNAMED, "\n" * (first_line - 1) + pasted.clean(body)), flags)
         except BaseException:
             self._retire(body)
@@ -52,7 +54,9 @@ class Notebook:
         self._publish(built, flags)
         if flags.run:
             return self._launch(flags.run, flags)
-        if not flags.quiet:
+        if puzzle:
+            _announce(judge(puzzle, built), flags)
+        elif not flags.quiet:
             print(built)
         return None
 
@@ -143,6 +147,14 @@ class Notebook:
             if error.name not in code.co_names:
                 raise
             raise ArgumentError(f"{flag}: `{error.name}` is not defined. Run the cell that defines it first.") from None
+
+
+def _announce(report: Report, flags: Flags) -> None:
+    print(report.printed, end="")
+    if not flags.quiet:
+        display(report)
+    if report.error:
+        raise report.error
 
 
 def _warn(text: str) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rustkernel.measure.trace import Step, Trace
 
 _MOST_ARRAYS, _MOST_POINTS = 6, 30_000
-_KINDS = {"read": figures.BLUE, "write": figures.ORANGE, "atomic": figures.PURPLE}
+KINDS = {"read": figures.BLUE, "write": figures.ORANGE, "atomic": figures.PURPLE}
 _COLUMNS = ("line", "", "reads", "writes", "atomics", "sectors", "bank conflicts", "split warps")
 
 
@@ -52,7 +52,7 @@ class _Drawing:
             figures.label(axes, f"{name}  ({length:,}, {space})", "element", self._who * (position % columns == 0))
         used = {part.kind for step in self.steps for part in step.parts}
         keys = [
-            Line2D([], [], ls="", marker="s", ms=5, color=_KINDS[kind], label=kind) for kind in _KINDS if kind in used
+            Line2D([], [], ls="", marker="s", ms=5, color=KINDS[kind], label=kind) for kind in KINDS if kind in used
         ]
         keys += [Line2D([], [], marker="o", mfc="none", color=figures.RED, label="race")] * bool(self._marks)
         figures.legend(figure, keys)
@@ -68,7 +68,7 @@ class _Drawing:
         parts = [(step, part) for step in self.steps for part in step.parts if part.array == name]
         size = float(np.clip(150 / (1 + max((part.threads.max() for _, part in parts), default=0)), 1.6, 7))
         layers = [(figures.INK, 0.15, 1.0, [part for _, part in parts])] if current else []
-        for kind, colour in _KINDS.items():
+        for kind, colour in KINDS.items():
             chosen = [part for step, part in parts if part.kind == kind and current in (None, step)]
             # A write is drawn smaller, so that a read of the same element still shows round it.
             layers.append((colour, 1.0, 1.3 if kind == "read" else 0.9, chosen))
