@@ -56,6 +56,20 @@ def test_a_value_may_follow_from_the_others(device):
     assert [(row["block"], row["status"]) for row in sweep.results] == [((8, 8), "ok"), ((16, 16), "ok")]
 
 
+def test_a_function_may_need_one_that_comes_after_it():
+    x, space = floats(64), {"grid": lambda block: 64 // block, "block": lambda SHARE: 32 * SHARE, "SHARE": [1]}
+    (row,) = build("tunable").copy.on("sim").tune(x, poison(64), space=space, expect=x).results
+    assert (row["grid"], row["block"], row["status"], row["device"], row["worker"]) == (2, 32, "ok", "sim", None)
+
+
+@pytest.mark.parametrize(
+    ("expect", "message"), [(floats(63), r"shape \(64,\), but \(63,\) is expected"), ({"y": 0}, "writes `out`")]
+)
+def test_an_expectation_that_does_not_fit_is_one_error(device, expect, message):
+    with pytest.raises(rk.ArgumentError, match=message):
+        build("tunable").copy.tune(floats(64), poison(64), space={"block": [2048, 32, 64]}, expect=expect)
+
+
 def test_generics_and_hints_of_a_tile_kernel(device):
     x, space = floats(1000), {"B": [100, 128], "occupancy": [1, 99]}
     sweep = build("tiles/add", "cutile").add.tune(poison(1000), x, x, space=space, expect=2 * x)
@@ -77,6 +91,12 @@ def test_an_endless_configuration_times_out():
         ({"PAT": [1]}, "no `PAT`.*PAD"),
         ({"PAD": 1}, "a list of values"),
         ({"PAD": range(10**5)}, "Cut it"),
+        ({"PAD": lambda TILE: 1}, "takes `TILE`, which `space` does not list"),
+        ({"PAD": lambda PAD: 1}, "circle: PAD needs PAD. Give PAD a list"),
+        (
+            {"PAD": lambda SHARE: 1, "SHARE": lambda SHIFT: 1, "SHIFT": lambda PAD: 1},
+            "circle: PAD needs SHARE, which needs SHIFT, which needs PAD",
+        ),
     ],
 )
 def test_a_bad_space(space, message):

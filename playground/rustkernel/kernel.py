@@ -207,17 +207,18 @@ class Kernel:
         rtol: float | None = None,
         atol: float | None = None,
         partial: bool = False,
+        client: Any = None,
     ) -> "Sweep":
         """Builds, checks and times each combination of the values in `space`, and hands back the best.
 
         Its keys are `grid`, `block`, `shared_bytes`, and the names of `const` items, generics and hints.
         With no `expect`, the result of the kernel as it stands is taken to be right.
+        Given a Dask `client`, the configurations are still built here, and its workers check and time them.
         """
         from rustkernel.measure import tune
 
         self._refuse_if_stale()
-        expected = tune.as_it_stands(self, args) if expect is None else expect
-        return tune.tune(self, args, space, Expectation.of(expected, rtol, atol, partial))
+        return tune.tune(self, args, space, expect, lambda values: Expectation.of(values, rtol, atol, partial), client)
 
     @_own_keywords
     def trace(self, *args: Any) -> Trace:

@@ -57,6 +57,15 @@ def name(gpu: int) -> str:
     return str(cupy.cuda.runtime.getDeviceProperties(gpu)["name"].decode())
 
 
+@functools.cache
+def uuid(gpu: int) -> str:
+    """Unlike its number, this does not depend on CUDA_VISIBLE_DEVICES. Each MIG instance has its own."""
+    library, device, found = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
+    if status := library.cuDeviceGet(ctypes.byref(device), gpu) or library.cuDeviceGetUuid_v2(found, device):
+        raise ToolchainError(f"CUDA cannot identify GPU {gpu}: error {status}. See `rustkernel doctor`.")
+    return found.raw.hex()
+
+
 def stream(given: Any) -> Any:
     """CuPy's or another library's stream, as CuPy's."""
     if not any(hasattr(given, mark) for mark in ("__cuda_stream__", "cuda_stream", "launch_host_func")):

@@ -1,10 +1,14 @@
 """The settings of a kernel that can be varied by name, and the kernel with some of them set."""
 
 import dataclasses
+import graphlib
+import inspect
+import itertools
+import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rustkernel import compilers
+from rustkernel import arch, compilers
 from rustkernel.artifact import Cell
 from rustkernel.errors import ArgumentError, CompileError
 from rustkernel.family import Family, Library
@@ -15,6 +19,8 @@ from rustkernel.syntax import defines
 if TYPE_CHECKING:
     from rustkernel.kernel import Kernel
 
+MOST_CONFIGURATIONS = 10_000
+
 
 def require_known(kernel: "Kernel", names: Iterable[str], what: str, others: Iterable[str] = ()) -> None:
     signature, cells = kernel.signature, kernel._family.library.base.artifact.request.cells
@@ -24,18 +30,47 @@ def require_known(kernel: "Kernel", names: Iterable[str], what: str, others: Ite
         raise ArgumentError(f"{signature.name} has no `{unknown[0]}` for `{what}` to vary. It has {', '.join(known)}.")
 
 
-def apply(kernel: "Kernel", settings: Mapping[str, Any]) -> "Kernel":
-    """A `const` is set by compiling the source again."""
+def configurations(kernel: "Kernel", given: Any) -> list[dict[str, Any]]:
+    """A function in place of a list gives its value from the others that it names."""
+    name = kernel.signature.name
+    if not isinstance(given, Mapping) or not given:
+        raise ArgumentError(
+            f'{name}: `space` is a dict of lists, such as {{"block": [128, 256]}}, but it got {given!r}.'
+        )
+    require_known(kernel, given, "space")
+    derived = {key: one for key, one in given.items() if inspect.isfunction(one)}
+    listed = {
+        key: list(one) if isinstance(one, Iterable) and not isinstance(one, str) else []
+        for key, one in given.items()
+        if key not in derived
+    }
+    if empty := [key for key, values in listed.items() if not values]:
+        raise ArgumentError(f"{name}: `space` needs a list of values for {empty[0]}, but it got {given[empty[0]]!r}.")
+    if (count := math.prod(map(len, listed.values()))) > MOST_CONFIGURATIONS:
+        raise ArgumentError(
+            f"{name}: `space` has {count:,} configurations. Cut it to {MOST_CONFIGURATIONS:,} or fewer."
+        )
+    needs = {key: list(inspect.signature(function).parameters) for key, function in derived.items()}
+    found = [dict(zip(listed, values, strict=True)) for values in itertools.product(*listed.values())]
+    for key in _in_order(name, needs, given):
+        for settings in found:
+            settings[key] = derived[key](*(settings[need] for need in needs[key]))
+    return [{key: settings[key] for key in (*listed, *derived)} for settings in found]
+
+
+def apply(kernel: "Kernel", settings: Mapping[str, Any], target: str | None = None) -> "Kernel":
+    """A `const` is set by compiling the source again, and so is a `target` architecture that is not the kernel's."""
     signature, rest = kernel.signature, dict(settings)
     sides = {key: geometry.triple(signature.name, key, rest.pop(key)) for key in ("grid", "block") if key in rest}
     keywords = {name: rest.pop(name) for name in signature.keywords if name in rest}
     hints = {name: rest.pop(name) for name in HINTS if name in rest and signature.module}
     shared_bytes, family = rest.pop("shared_bytes", None), kernel._family
-    if rest:
-        request = family.library.base.artifact.request
+    request = family.library.base.artifact.request
+    target = target if target and arch.number(target) != arch.number(request.arch) else request.arch
+    if rest or target != request.arch:
         texts = defines.apply([cell.text for cell in request.cells], rest)
         cells = tuple(Cell(cell.name, text) for cell, text in zip(request.cells, texts, strict=True))
-        artifact = compilers.obtain(dataclasses.replace(request, cells=cells))[0]
+        artifact = compilers.obtain(dataclasses.replace(request, cells=cells, arch=target))[0]
         found = next((one for one in artifact.signatures if one.name == signature.name), None)
         if found is None:
             raise CompileError(f"With these values the source has no kernel `{signature.name}`.")
@@ -46,3 +81,18 @@ def apply(kernel: "Kernel", settings: Mapping[str, Any]) -> "Kernel":
     return type(kernel)(family, options, {**kernel._bound, **keywords}).on(
         shared_bytes=shared_bytes, hints=hints or None
     )
+
+
+def _in_order(name: str, needs: Mapping[str, list[str]], given: Mapping[str, Any]) -> list[str]:
+    """The keys that have functions, each after those that it needs."""
+    for key, others in needs.items():
+        if unknown := [other for other in others if other not in given]:
+            raise ArgumentError(f"{name}: the function for {key} takes `{unknown[0]}`, which `space` does not list.")
+    try:
+        return [key for key in graphlib.TopologicalSorter(needs).static_order() if key in needs]
+    except graphlib.CycleError as error:
+        first, *rest = reversed(error.args[1])
+        raise ArgumentError(
+            f"{name}: the functions in `space` go in a circle: {first} needs {', which needs '.join(rest)}. "
+            f"Give {first} a list of values."
+        ) from None

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from rustkernel.measure import units
-from rustkernel.measure.tune import Sweep, Trial
+from rustkernel.measure.trial import Trial
+from rustkernel.measure.tune import Sweep
 from rustkernel.views import figures, markup
 
 _MOST_LABELLED, _MOST_ROWS = 10, 300
@@ -18,8 +19,9 @@ def draw(found: Sweep) -> str:
     if not trials:
         return summary
     names = list(trials[0].settings)
-    rows = ([*map(str, one.settings.values()), one.figure, one.reason] for one in trials)
-    table = markup.table([*names, "result", ""], rows, left=(len(names), len(names) + 1))
+    columns = [*names, "result", "", *["worker"] * any(one.worker for one in trials)]
+    rows = ([*map(str, one.settings.values()), one.figure, one.reason, one.worker or ""] for one in trials)
+    table = markup.table(columns, (row[: len(columns)] for row in rows), left=range(len(names), len(columns)))
     return summary + markup.page(_heat_map(found._trials, found._winner) if found._winner else "", table)
 
 
