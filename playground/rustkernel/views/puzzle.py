@@ -92,7 +92,7 @@ class _Drawing:
                 if title == "yours":
                     self._blame(axes, array, self.rows[title])
         figures.legend(figure, self._keys())
-        # A notebook stores many of these, and a palette makes each a third of the size.
+        # A notebook stores many of these, and a palette makes them smaller.
         small = io.BytesIO()
         Image.open(io.BytesIO(figures.png(figure))).quantize(128).save(small, "png", optimize=True)
         return small.getvalue()
