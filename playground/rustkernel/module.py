@@ -54,6 +54,15 @@ class Module:
                 f"The module cannot be saved as {path}: {error.strerror}. Choose another path."
             ) from None
 
+    def export(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes a Cargo project in a new or empty folder, and gives its path.
+
+        It holds the source, and a program that launches each kernel with cuda-oxide's or cuTile-rs's own launcher.
+        """
+        from rustkernel.export import project
+
+        return project.export([unit.artifact for unit in self._library._units.values()], folder)
+
 
 class _NoSuchKernel(ArgumentError, KeyError, AttributeError):
     __str__ = Exception.__str__

@@ -33,10 +33,12 @@ class Install:
     version: str
     identity: str
     """Changes whenever the backend, its compiler, its LLVM tools or its device crates do."""
+    channel: str
+    """rustup's name for its Rust."""
 
     @property
     def flags(self) -> list[str]:
-        return [f"-Zcodegen-backend={self.backend}", *_FLAGS, "-Csymbol-mangling-version=v0"]
+        return flags(self.backend)
 
     @property
     def llvm_advice(self) -> str:
@@ -46,6 +48,15 @@ class Install:
         """Several of cuda-oxide's settings change the code merely by being set, so only its tools' paths pass."""
         given = self.rust.environment().items()
         return {name: value for name, value in given if not name.startswith("CUDA_OXIDE_") or name in _TOOLS.values()}
+
+
+def flags(backend: Path) -> list[str]:
+    return [f"-Zcodegen-backend={backend}", *_FLAGS, "-Csymbol-mangling-version=v0"]
+
+
+def usual_places() -> tuple[Path, Path]:
+    """Where `cargo oxide` keeps its backend and its checkout."""
+    return _cache() / BACKEND, _cache() / "src"
 
 
 def find() -> Install | None:
@@ -82,7 +93,7 @@ def find() -> Install | None:
     files = [backend, toolchain.rustc, *filter(None, tools.values()), *device]
     stamps = [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
     identity = hashlib.sha256(ascii([toolchain.version, _FLAGS, stamps]).encode()).hexdigest()
-    return Install(backend, source, toolchain, _version(backend, source, toolchain, identity), identity)
+    return Install(backend, source, toolchain, _version(backend, source, toolchain, identity), identity, channel)
 
 
 def require() -> Install:

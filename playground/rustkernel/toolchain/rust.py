@@ -14,6 +14,7 @@ from rustkernel.errors import ToolchainError
 from rustkernel.toolchain import home, process, system
 
 VERSION = "1.96.0"
+HOST = f"{platform.machine()}-unknown-linux-gnu"
 _PACKAGES = ("rust", "rust-src")
 _LLVM_TOOLS = ("llc", "opt", "llvm-link", "llvm-ar")
 
@@ -31,7 +32,7 @@ class Rust:
 
     @property
     def host(self) -> str:
-        return f"{platform.machine()}-unknown-linux-gnu"
+        return HOST
 
     def llvm(self, tool: str) -> Path:
         return self.sysroot / "lib/rustlib" / self.host / "bin" / tool

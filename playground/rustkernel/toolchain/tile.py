@@ -86,19 +86,24 @@ def provide(rust: Rust) -> FrontEnd:
 
 def build_settings(rust: Rust) -> cargo.Build:
     require_wheels()
+    return cargo.Build(
+        rust, rust.host, (), environment(rust.environment()) | bindings(rust) | {"CUDA_RUST_DEBUG": "none"}
+    )
+
+
+def bindings(rust: Rust) -> dict[str, str]:
+    """The variables with which a build script makes CUDA's bindings from the `tile` extra's wheels."""
     toolkit, clang = nvidia.require(nvidia.PTXAS).parents[1], importlib.util.find_spec("clang")
     # libclang's wheel has none of C's own headers, so it borrows those of the compiler that Rust links with.
     compiler = next(rust.sysroot.glob("bin/*-conda-linux-gnu-cc"), "cc")
     include, root = (
         process.run([compiler, ask]).stdout.strip() for ask in ("-print-file-name=include", "-print-sysroot")
     )
-    env = environment(rust.environment()) | {
+    return {
         "CUDA_TOOLKIT_PATH": str(toolkit),
         "LIBCLANG_PATH": str(Path(clang.origin or "").with_name("native")) if clang else "",
         "BINDGEN_EXTRA_CLANG_ARGS": shlex.join(["-isystem", include, *(["--sysroot", root] if root else [])]),
-        "CUDA_RUST_DEBUG": "none",
     }
-    return cargo.Build(rust, rust.host, (), env)
 
 
 def _name(rust: Rust) -> str:
