@@ -61,7 +61,7 @@ class Workers:
         """Addresses, by the reason."""
         self._present: dict[str, _Worker | None] = {}
         """By address, the longest idle first. One that is left out has None."""
-        self._fingerprint = remote.fingerprint()
+        self._fingerprint, self._next_roll = remote.fingerprint(), 0.0
         setting = dask.config.get("distributed.scheduler.no-workers-timeout", None)
         self.patience: float = dask.utils.parse_timedelta(setting or _PATIENCE_SECONDS)
         try:
@@ -78,7 +78,9 @@ class Workers:
         self._admit(found)
 
     def call_roll(self) -> None:
-        addresses = self._addresses()
+        if time.monotonic() < self._next_roll:
+            return
+        addresses, self._next_roll = self._addresses(), time.monotonic() + _ROLL_SECONDS
         self._present = {address: one for address, one in self._present.items() if address in addresses}
         self._admit(self._survey([address for address in addresses if address not in self._present]))
 
@@ -269,7 +271,7 @@ class Round(Generic[Job]):
             return Lost(f"the worker {worker.address} failed on it ({_brief(error)})")
         self._workers.cancel([future])
         self._workers.forget(worker)
-        return Lost(f"the worker {worker.address} died while it had it")
+        return Lost(f"the worker {worker.address} died or was cut off while it had it")
 
 
 def _messenger() -> Callable[..., bytes]:
