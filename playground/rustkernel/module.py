@@ -7,7 +7,7 @@ from typing import Any
 
 from rustkernel import arch as architectures
 from rustkernel import compilers, devices, storage
-from rustkernel.artifact import UNNAMED, Artifact, Cell, Request
+from rustkernel.artifact import UNNAMED, Cell, Request
 from rustkernel.compilers import pasted
 from rustkernel.errors import ArgumentError, Diagnostic
 from rustkernel.family import Family, Library
