@@ -133,6 +133,13 @@ def test_bounds_checks_cost_no_stack_and_inputs_are_read_only():
     assert not re.search(r"\.local|call|trap", ptx)
 
 
+@pytest.mark.parametrize("parameter", ["w: [f32; 2]", "mut w: [f32; 2]"])
+def test_a_parameter_that_llvm_leaves_unnamed_beside_a_run_of_bounds_checks(parameter, compiler):
+    source = SAXPY.replace("a: f32", parameter).replace("a * x[j] + y[j]", "w[0] * x[j] + w[1] * y[j]")
+    x, y = floats(9), floats(9, seed=1)
+    rk.compile(source, compiler).saxpy.on("sim").check([2, 3], x, y, poison(9), expect=2 * x + 3 * y)
+
+
 def test_importing_loads_nothing_heavy():
     code = "import sys, rustkernel; print({'IPython', 'cupy', 'matplotlib', 'numpy'} & set(sys.modules))"
     assert output_of(code) == "set()\n"

@@ -47,9 +47,10 @@ def _merge(body: Body) -> None:
             done.update(one.block for one in run)
             _join(body, run, early, late)
     if done:
-        # Values with no name must be numbered in order, which moving them has broken.
+        # Values with no name must be numbered in order, which moving them has broken. Parameters stay put.
+        parameters = "".join(rf"(?!{number}\b)" for number in re.findall(r"%(\d+)\b", body.header))
         for block in body.blocks:
-            block[:] = [re.sub(r"(?:^|(?<=[ (]%))(\d+)\b", r"n.\1", line) for line in block]
+            block[:] = [re.sub(rf"(?:^|(?<=[ (]%)){parameters}(\d+)\b", r"n.\1", line) for line in block]
 
 
 def _check(body: Body, block: int) -> _Check | None:

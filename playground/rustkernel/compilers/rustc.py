@@ -98,6 +98,6 @@ def _link(toolchain: Rust, ir: str, files: Sequence[Path], request: Request) -> 
 def _output(result: process.Result, request: Request) -> str:
     if result.returncode:
         said = re.split(r"\n(?:PLEASE submit|Stack dump|In function)", result.stderr)[0].strip()
-        said = re.sub(r"^\S*/", "", said)[:600] or f"status {result.returncode}"
+        said = re.sub(r"(?<!\S)/\S*/", "", said)[:600] or f"status {result.returncode}"
         raise diagnostics.refuse(f"LLVM cannot compile this for {request.arch}: {said}", request.cells)
     return result.stdout
