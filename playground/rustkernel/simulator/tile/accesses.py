@@ -57,7 +57,8 @@ def _shape(reach: Reach, op: Op, view: View) -> list[Any]:
 @builds(TABLE, "LoadViewTko")
 def _load_view(reach: Reach, op: Op, view: View, *index: Array) -> list[Any]:
     padding = np.array([_PADDING.get(op.given[0].padding or "", 0)]).astype(op.made[0].dtype)
-    return [_load(reach, op, *_tile(op.given[0], view, index), padding)]
+    tiles = _copy_tiles(reach, op.given[0], view, index, padding)
+    return [_load(reach, op, *_tile(op.given[0], view, index), padding) if tiles is None else tiles]
 
 
 @builds(TABLE, "LoadPtrTko")
@@ -114,6 +115,29 @@ def _tile(kind: Type, view: View, index: tuple[Array, ...]) -> tuple[Array, Arra
         mask = mask if fits.all() else fits if mask is None else mask & fits
         pointers = pointers + position * (view.strides[:, axis].reshape(column) * kind.scalar.itemsize)
     return pointers.view(np.uint64), mask
+
+
+def _copy_tiles(reach: Reach, kind: Type, view: View, index: tuple[Array, ...], padding: Array) -> Array | None:
+    """Loads without an address for each element, if nothing watches them and every block's tile is cut alike."""
+    if kind.kind != "partition" or not index or len(view.strides) > 1:
+        return None
+    corners = np.stack(np.broadcast_arrays(*index), 1).astype(np.int64) * kind.steps
+    sides, size = np.minimum(view.shape[:, kind.axes] - corners, kind.shape), padding.itemsize
+    steps, inside = view.strides[0, kind.axes] * size, sides[0].tolist()
+    if min(inside) < 1 or corners.min() < 0 or steps.min() < 0 or (sides != sides[0]).any():
+        return None
+    firsts, span = view.base.view(np.int64).reshape(-1) + corners @ steps, int((sides[0] - 1) @ steps)
+    found = reach.memory.locate(np.append(firsts, firsts + span).view(np.uint64), 0, size, None, False)
+    if not found or reach.monitor.watches(found[0]):
+        return None
+    data = found[0].view(padding.dtype)[0]
+    every = np.ndarray((len(data) - span // size, *inside), data.dtype, found[0].data, 0, (size, *steps))
+    tiles = every[found[1][: len(firsts)] // size]
+    if tiles.shape[1:] == kind.shape:
+        return tiles
+    padded = np.full((len(tiles), *kind.shape), padding[0])
+    padded[:, *map(slice, inside)] = tiles
+    return padded
 
 
 def _load(reach: Reach, op: Op, pointers: Array, mask: Array | None, padding: Array) -> Array:
