@@ -417,3 +417,9 @@ def test_the_cutile_kind_builds(name, tmp_path, target):
     said = ("the cell's own\n", "") if name == "tile_program" else ("", "SAMPLES in src/launch.rs has no `main`.\n")
     assert (result.stdout, result.stderr) == said
     assert name not in TILES or "| none" not in (project / "README.md").read_text()
+
+
+def test_only_a_kernel_that_recurses_asks_for_more_stack(tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        launches = (build("language").export(tmp_path / "out") / "src/launch.rs").read_text()
+    assert re.findall(r"fn (\w+)\(\)(?:(?!\n\}).)*set_stack_size\(16384\)", launches, re.S) == ["mixture"]

@@ -5,6 +5,8 @@ import re
 from rustkernel.errors import ArgumentError
 
 DEFAULT = "sm_90"
+STACK_BYTES = 16 << 10
+"""For each thread of a kernel that recurses. The driver gives it only 1 KB unless asked."""
 # The most shared memory that a block can have, in KB.
 _SHARED = {70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _SHARED |= {100: 227, 101: 227, 103: 227, 110: 227, 120: 99, 121: 99}

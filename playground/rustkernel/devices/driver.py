@@ -30,8 +30,6 @@ ERRORS = CUDADriverError, CUDARuntimeError
 _launch = cupy.cuda.driver.launchKernel
 _NO_CONTEXT, _BAD_PTX, _NEWER_PTX, _TOO_MANY_REGISTERS = 201, 218, 222, 701
 _FREE_SHARED_BYTES = 48 << 10
-# The driver gives a kernel that recurses only 1 KB of stack unless asked.
-_STACK_BYTES = 16 << 10
 
 
 unread: set["Function"] = set()
@@ -152,7 +150,7 @@ class Function:
         self._shared_bytes = _FREE_SHARED_BYTES - entry.signature.shared_bytes
         if not self.module.artifact.tile and self.module.program.may_recurse(entry.signature.symbol):
             stack = runtime.cudaLimitStackSize
-            runtime.deviceSetLimit(stack, max(runtime.deviceGetLimit(stack), _STACK_BYTES))
+            runtime.deviceSetLimit(stack, max(runtime.deviceGetLimit(stack), arch.STACK_BYTES))
 
     def start(self, launch: Launch, stream: Any) -> None:
         if launch.constants:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
+from rustkernel import arch, ptx
 from rustkernel.artifact import Artifact
 from rustkernel.errors import Error
 from rustkernel.export import host, oxide_settings, oxide_types, samples, simt_guesses, source, text
@@ -120,6 +121,8 @@ class Host:
     def _body(self, launcher: _Launcher, sample: Sample) -> list[str]:
         root, launch, signature = self._cells.root, sample.launch, launcher.signature
         lines = ["let context = CudaContext::new(0)?;", "let stream = context.default_stream();", _load(launcher)]
+        if ptx.parse(launch.entry.unit.artifact.ptx).may_recurse(signature.symbol):
+            lines += ["// It may recurse, past the default stack.", f"context.set_stack_size({arch.STACK_BYTES})?;"]
         for _, constant in signature.constants:
             if constant.name in launcher.constants:
                 value = oxide_types.literal(constant, sample.guess.keywords[constant.name], root)
