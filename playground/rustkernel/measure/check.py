@@ -141,7 +141,8 @@ def _verdict(label: str, got: Any, wanted: Any, found: Accuracy) -> Verdict:
     if said:
         return Verdict(False, " ".join(said), errors, {label: _map(found.states, got.shape)})
     how = f"to within {found.absolute:.1e}" if found.absolute else "exactly"
-    return Verdict(True, f"All {got.size:,} elements of `{label}` match {how}.", errors)
+    match = f"`{label}` matches" if got.size == 1 else f"All {got.size:,} elements of `{label}` match"
+    return Verdict(True, f"{match} {how}.", errors)
 
 
 def _map(states: Any, shape: tuple[int, ...]) -> Map:

@@ -96,7 +96,7 @@ class Cluster:
 
 def _require_usable(name: str, client: Any) -> None:
     # Whoever has a client has imported Dask.
-    if not isinstance(client, getattr(sys.modules.get("distributed"), "Client", ())):
+    if "distributed" not in sys.modules or not isinstance(client, sys.modules["distributed"].Client):
         is_address = isinstance(client, str) or hasattr(type(client), "scheduler_address")
         raise ArgumentError(
             f"{name}: `client` is a Dask client, but it got a {type(client).__name__}. "

@@ -102,7 +102,11 @@ class Comparison:
         return found
 
     def _footnotes(self) -> list[str]:
-        return [*self._notes, *(f"{row.name}: {reason}" for row in self._rows for reason in self._reasons(row))]
+        names: dict[str, list[str]] = {}
+        for row in self._rows:
+            for reason in self._reasons(row):
+                names.setdefault(reason, []).append(row.name)
+        return [*self._notes, *(f"{', '.join(some)}: {reason}" for reason, some in names.items())]
 
     def _reasons(self, row: Row) -> list[str]:
         by_reason = {why: [what for what in row.absent if row.absent[what] == why] for why in row.absent.values()}
