@@ -4,34 +4,38 @@ BIN := .venv/bin
 DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: \([0-9]*\).*/\1/p' | head -n 1)
 COMMA := ,
 CUPY := $(if $(filter 12,$(DRIVER)),$(COMMA)cuda12,$(if $(filter-out 10 11,$(DRIVER)),$(COMMA)cuda13))
-NBVAL := TQDM_DISABLE=1 RUSTKERNEL_DEVICE=sim RUSTKERNEL_COMPILER=rustc $(BIN)/pytest -q --nbval --nbval-current-env \
-	--nbval-sanitize-with notebooks/sanitise.cfg notebooks
+# Stored outputs are those of the simulator and the `rustc` compiler, with no progress bars.
+STORED := PATH="$(CURDIR)/$(BIN):$$PATH" RUSTKERNEL_DEVICE=sim RUSTKERNEL_COMPILER=rustc RUSTKERNEL_ARCH=sm_90 \
+	TQDM_DISABLE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 HF_HUB_VERBOSITY=error
 
-.PHONY: lab setup test test-full lint bench gpu-pack
+.PHONY: lab setup test test-full lint notebooks bench gpu-pack
 
 # cuTile-rs takes minutes to build, and nothing but a tile cell need wait for it.
 lab: .venv/installed
 	$(BIN)/rustkernel setup simt
 	nice $(BIN)/rustkernel setup > .venv/setup.log 2>&1 &
-	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS) notebooks/01-first-kernel.ipynb
+	$(BIN)/rustkernel lab $(LAB_FLAGS)
 
 setup: .venv/installed
 	$(BIN)/rustkernel setup
 
 test: setup lint
 	$(BIN)/pytest -q -m "not slow"
-	$(NBVAL)
+	$(STORED) $(BIN)/pytest -q --nbval --nbval-current-env --nbval-sanitize-with notebooks/sanitise.cfg notebooks
 
 test-full: test
 	$(BIN)/pytest -q -m slow
 
-lint: .venv/installed
+lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/python scripts/lint_crates.py
 
-bench: setup
+notebooks: setup .venv/tools
+	$(STORED) $(BIN)/python scripts/store_notebooks.py $(NOTEBOOKS)
+
+bench: setup .venv/tools
 	$(BIN)/pip install -q --group bench
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/host_tiles.py
@@ -39,8 +43,9 @@ bench: setup
 	$(BIN)/python benchmarks/gallery.py
 	$(BIN)/python benchmarks/launches.py
 	$(BIN)/python benchmarks/lab.py
+	$(BIN)/python benchmarks/decoding.py
 
-gpu-pack: setup
+gpu-pack: setup .venv/tools
 	$(BIN)/python scripts/gpu_pack.py $(PACK_FLAGS)
 
 .venv/installed: pyproject.toml
@@ -48,5 +53,10 @@ gpu-pack: setup
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q "pip>=25.1"
-	$(BIN)/pip install -q -e ".[lab,tile$(CUPY)]" --group dev
+	$(BIN)/pip install -q -e ".[lab,tile,models,cluster$(CUPY)]"
+	touch $@
+
+# A step of its own: PyTorch is large, and its pins of CUDA's libraries cannot be resolved together with CuPy's.
+.venv/tools: .venv/installed
+	$(BIN)/pip install -q --group dev
 	touch $@

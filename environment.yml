@@ -9,5 +9,5 @@ dependencies:
   - rust-src=1.96.0
   - pip
   - pip:
-      # With a GPU, make this .[lab,tile,cuda12] or .[lab,tile,cuda13].
-      - -e .[lab,tile]
+      # With a GPU, add cuda12 or cuda13 to these.
+      - -e .[lab,tile,models]

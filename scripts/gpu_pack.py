@@ -15,9 +15,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PACK = ROOT / "dist/gpu-pack"
-PARTS = ("benchmarks", "magics", "notebooks", "playground", "scripts", "templates", "tests")
+PARTS = ("benchmarks", "docs", "magics", "notebooks", "playground", "scripts", "templates", "tests")
 # Only compiling needs the first two, and NumPy comes with CuPy.
 LEFT_OUT = ("nvidia", "py-rattler", "numpy")
+FOR_TESTS = ["distributed", "hypothesis", "ml-dtypes", "pytest"]
 
 
 def main() -> None:
@@ -29,7 +30,8 @@ def main() -> None:
     shutil.rmtree(PACK, ignore_errors=True)
     for part in PARTS:
         shutil.copytree(ROOT / part, PACK / part, ignore=shutil.ignore_patterns("target", "__pycache__", ".*"))
-    shutil.copy(ROOT / "pyproject.toml", PACK)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, PACK)
     (PACK / "arch").write_text(options.arch)
     fill_cache(options.arch)
     download_wheels(options.python)
@@ -41,14 +43,14 @@ def main() -> None:
 def fill_cache(arch: str) -> None:
     environment = os.environ | {"RUSTKERNEL_CACHE": str(PACK / "cache"), "RUSTKERNEL_ARCH": arch}
     # Each GPU test has a twin on the simulator, or uses only the modules that such twins do.
-    benchmarks = ([f"benchmarks/{name}.py", "--compile-only"] for name in ("gallery", "launches", "lab"))
+    benchmarks = ([f"benchmarks/{name}.py", "--compile-only"] for name in ("gallery", "launches", "lab", "decoding"))
     for arguments in (["-m", "pytest", "-q", "-m", "twin"], *benchmarks):
         subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, check=True)
 
 
 def download_wheels(python: str) -> None:
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    wanted = [name for name in needed if not name.startswith(LEFT_OUT)] + ["hypothesis", "ml-dtypes", "pytest"]
+    wanted = [name for name in needed if not name.startswith(LEFT_OUT)] + FOR_TESTS
     systems = [f"--platform=manylinux{glibc}_{platform.machine()}" for glibc in ("_2_28", "_2_27", "_2_17", "2014")]
     command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", f"--python-version={python}"]
     subprocess.run([*command, *systems, "-d", str(PACK / "wheels"), *wanted], check=True)

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from support import ROOT, source, wait_for
+from support import ROOT, SAXPY, source, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 NOTEBOOK = ROOT / "notebooks/01-first-kernel.ipynb"
@@ -72,15 +72,21 @@ def run_all(page, address):
 
 def test_the_panel_is_live_in_jupyterlab(page, lab, tmp_path):
     run_all(page, lab())
-    panel = page.locator(".widget-vbox", has_text="blur ran on the simulator")
+    panel = page.locator(".widget-vbox", has_text="saxpy ran on the simulator").first
     picture = panel.locator("img")
     picture.wait_for()
     page.screenshot(path=tmp_path / "lab.png")
     assert "✓ Right" in panel.inner_text()
     assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
     panel.get_by_role("tab", name="PTX").click()
-    panel.get_by_text(".visible .entry blur").wait_for()
+    panel.get_by_text(".visible .entry saxpy").wait_for()
     assert not picture.is_visible()
+    # Run All goes on past the error that the notebook means to show, as far as the exercise.
+    page.locator(".widget-vbox", has_text="clip ran on the simulator").get_by_text("✗ Wrong").wait_for()
+
+
+def test_a_compile_error_keeps_its_colours(page, lab):
+    run_all(page, lab(["%load_ext rustkernel", "%%rustkernel\n" + SAXPY.replace("*o =", "x[j] =")]))
     page.locator(".jp-OutputArea .ansi-red-intense-fg", has_text="error[E0594]").wait_for()
 
 
@@ -148,5 +154,5 @@ def test_an_export_shows_the_panel_offline(page, tmp_path):
 
     page.route("**/*", lambda route: route.abort())
     page.set_content(HTMLExporter().from_filename(NOTEBOOK)[0])
-    assert page.locator(".rk-right").count() == 3
+    assert (page.locator(".rk-right").count(), page.locator(".rk-wrong").count()) == (1, 1)
     assert page.get_by_alt_text("out").last.evaluate("image => image.naturalWidth") > 500

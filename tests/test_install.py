@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from course import NOTEBOOKS
 from support import ROOT, SAXPY
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_cache")]
@@ -51,6 +52,8 @@ def test_a_wheel_installs_rust_on_first_use(tmp_path, clone):
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     said = first_cell(tmp_path, wheel, clone, RUSTKERNEL_HOME=str(tmp_path / "new home"), PATH="/nowhere")
     assert "Installing Rust" in said
+    run(tmp_path / "venv/bin/rustkernel", "lab", "--copy-only", cwd=tmp_path)
+    assert sorted(path.name for path in tmp_path.glob("rustkernel-course/*.ipynb")) == [one.name for one in NOTEBOOKS]
     assert said.endswith("[ 0.  3.  8. 15.]\n")
 
 

@@ -1,30 +1,60 @@
 """The notebooks' cells through the magic, on each device. nbval compares their outputs on the simulator."""
 
-import json
+import itertools
 
 import pytest
 
-from support import ROOT
+import course
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_each_cell_ends_as_it_is_stored(path, device, compiler, monkeypatch):
-    from IPython.core.interactiveshell import InteractiveShell
-    from IPython.utils.capture import capture_output
+def each(paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
 
-    monkeypatch.setenv("MPLBACKEND", "agg")
+
+@each(course.NOTEBOOKS)
+@pytest.mark.slow
+def test_each_cell_ends_as_it_is_stored_and_each_answer_is_right(path, device, compiler, monkeypatch):
     monkeypatch.setenv("RUSTKERNEL_COMPILER", compiler)
-    shell, verdicts = InteractiveShell.instance(), []
-    try:
-        for cell in json.loads(path.read_text())["cells"]:
-            stored = next((output["ename"] for output in cell.get("outputs", []) if "ename" in output), "NoneType")
+    cells, shown = course.cells(path), ""
+    if compiler == "oxide" and not any("cuda_device" in cell.source for cell in cells):
+        pytest.skip("it has only tile kernels")
+    with course.shell() as run:
+        for cell, following in zip(cells, [*cells[1:], None], strict=True):
             # A failed build is not cached, and a GPU machine may have no compiler.
-            if cell["cell_type"] == "code" and (stored, device) != ("CompileError", "gpu"):
-                with capture_output() as captured:
-                    error = shell.run_cell("".join(cell["source"])).error_in_exec
-                assert type(error).__name__ == stored, error
-                verdicts += [shown.data["text/html"] for shown in captured.outputs if "text/html" in shown.data]
-    finally:
-        InteractiveShell.clear_instance()
-    assert verdicts
-    assert all("✓ Right" in html and ("GB/s" in html) == (device == "gpu") for html in verdicts)
+            if cell.kind == "code" and (cell.error, device) != ("CompileError", "gpu"):
+                error, html = run(cell.source)
+                assert (error and type(error).__name__) == cell.error, f"{cell.source}\n{error}"
+                shown += html
+            if "exercise" in cell.tags:
+                error, html = run(course.answered(cell, following))
+                assert error is None
+                shown += html
+    if path in course.TUTORIALS:
+        assert "✓ Right" in shown
+        assert ("GB/s" in shown) == (device == "gpu")
+
+
+@each(course.TUTORIALS)
+def test_the_answer_mends_the_exercise(path, monkeypatch):
+    monkeypatch.setenv("RUSTKERNEL_DEVICE", "sim")
+    cells = course.cells(path)
+    (at,) = (at for at, cell in enumerate(cells) if "exercise" in cell.tags)
+    assert cells[at].error
+    # An exercise needs only the notebook's first cell, and those just above it.
+    above = list(itertools.takewhile(lambda cell: cell.kind == "code", cells[at - 1 :: -1]))
+    with course.shell() as run:
+        for cell in [next(cell for cell in cells if cell.kind == "code"), *above[::-1]]:
+            assert run(cell.source)[0] is None
+        error, html = run(course.answered(cells[at], cells[at + 1]))
+    assert error is None
+    assert "✓ Right" in html
+
+
+@each(course.NOTEBOOKS)
+def test_it_is_stored_so_that_nbval_can_fail(path):
+    """nbval checks a notebook with no outputs only for errors, and `raises-exception` does not ask for one."""
+    cells = course.cells(path)
+    assert sum(bool(cell.outputs) for cell in cells) >= 3
+    for cell in cells:
+        assert bool(cell.error) == ("raises-exception" in cell.tags), cell.source
+        assert not [tag for tag in cell.tags if tag.startswith("nbval")]

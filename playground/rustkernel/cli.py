@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from rustkernel.errors import ArgumentError, Error
@@ -26,6 +27,15 @@ def main() -> int:
 def perform(program: str, words: Sequence[str]) -> int:
     parser = _Parser(prog=program)
     commands = parser.add_subparsers(required=True)
+    lab = commands.add_parser(
+        "lab",
+        help="copy the course, and open it in JupyterLab",
+        epilog="Other flags go to JupyterLab.",
+        allow_abbrev=False,
+    )
+    lab.add_argument("--folder", type=Path, default="rustkernel-course", help="where your copy is (%(default)s)")
+    lab.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+    lab.set_defaults(act=_lab)
     setup = commands.add_parser("setup", help="install Rust, and build the device crates and cuTile-rs")
     setup.add_argument("part", nargs="?", choices=["simt"], help="leave cuTile-rs until a cell needs it")
     setup.set_defaults(act=_setup)
@@ -33,8 +43,20 @@ def perform(program: str, words: Sequence[str]) -> int:
     cache = commands.add_parser("cache", help="show or clear the cache of compiled modules")
     cache.add_argument("action", nargs="?", choices=["clear"])
     cache.set_defaults(act=_cache)
-    arguments = parser.parse_args(words)
+    arguments, rest = parser.parse_known_args(words)
+    if rest and (arguments.act is not _lab or arguments.copy_only or not rest[0].startswith("-")):
+        parser.error(
+            f"unrecognized arguments: {' '.join(rest)}" + ". Name a folder with --folder" * (arguments.act is _lab)
+        )
+    arguments.rest = rest
     return int(arguments.act(arguments))
+
+
+def _lab(arguments: argparse.Namespace) -> int:
+    from rustkernel import course
+
+    print(course.copy(folder := arguments.folder.expanduser().absolute()))
+    return 0 if arguments.copy_only else course.open_lab(folder, arguments.rest)
 
 
 def _setup(arguments: argparse.Namespace) -> int:
