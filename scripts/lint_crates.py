@@ -1,4 +1,4 @@
-"""Runs rustfmt and clippy on the project's crates, with the toolchain that compiles cells."""
+"""Runs rustfmt and clippy on the crates, and rustfmt on the other Rust, with the toolchain that compiles cells."""
 
 import subprocess
 import sys
@@ -30,3 +30,10 @@ for crate, *arguments in (
     environment = {**tile.build_settings(toolchain).environment, "CARGO": str(toolchain.cargo)}
     if status := subprocess.run(command, cwd=crates.TEMPLATES / crate, env=environment).returncode:
         sys.exit(status)
+
+loose = [
+    file
+    for pattern in ("*.rs", "tiles/*.rs", "puzzles/*.rs", "export/**/*.rs")
+    for file in crates.TEMPLATES.glob(pattern)
+]
+sys.exit(subprocess.run([toolchain.sysroot / "bin/rustfmt", "--check", "--edition=2024", *loose]).returncode)

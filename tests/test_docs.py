@@ -41,7 +41,8 @@ def test_a_pages_examples_run(page, device, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_each_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+    prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
