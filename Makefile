@@ -48,7 +48,7 @@ bench: setup .venv/tools
 gpu-pack: setup .venv/tools
 	$(BIN)/python scripts/gpu_pack.py $(PACK_FLAGS)
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml magics/labextension/static/remoteEntry.js
 	@test "$$(uname)" = Linux || { echo "rustkernel needs Linux. Use WSL 2 or a hosted notebook such as Colab."; exit 1; }
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from course import TUTORIALS, cells
 from support import ROOT, SAXPY, source, wait_for
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -83,6 +84,16 @@ def test_the_panel_is_live_in_jupyterlab(page, lab, tmp_path):
     assert not picture.is_visible()
     # Run All goes on past the error that the notebook means to show, as far as the exercise.
     page.locator(".widget-vbox", has_text="clip ran on the simulator").get_by_text("✗ Wrong").wait_for()
+
+
+def test_no_flags_spoil_the_highlighting(page, lab):
+    lines = {cell.source.partition("\n")[0] for path in TUTORIALS for cell in cells(path)}
+    magics = sorted(line for line in lines if line.startswith("%%rustkernel"))
+    page.goto(lab(["import math", *(f"{line}\nfn f() {{}}" for line in magics)]))
+    keywords = page.locator(".jp-CodeCell .cm-line span").get_by_text("fn", exact=True)
+    wait_for(lambda: keywords.count() == len(magics) > 20)
+    wanted = page.locator(".cm-line span").get_by_text("import", exact=True).evaluate(COLOUR)
+    assert {one.evaluate(COLOUR) for one in keywords.all()} == {wanted}
 
 
 def test_a_compile_error_keeps_its_colours(page, lab):

@@ -55,6 +55,18 @@ def test_an_upgrade_renews_only_what_is_untouched(lab, shipped):
     assert [(lab.folder / name).read_text() for name in (FIRST, "mine.ipynb")] == ["third", "my work"]
 
 
+def test_opening_a_notebook_is_no_change_but_running_it_is(lab, shipped):
+    lab()
+    opened, run = (json.loads((lab.folder / name).read_text()) for name in (FIRST, SECOND))
+    opened["metadata"]["language_info"]["version"] = "3.13"
+    next(cell for cell in run["cells"] if cell.get("outputs"))["outputs"].clear()
+    for name, notebook in ((FIRST, opened), (SECOND, run)):
+        (lab.folder / name).write_text(json.dumps(notebook))
+        (shipped / name).write_text("newer")
+    lab()
+    assert [(lab.folder / name).read_text() for name in (FIRST, SECOND)] == ["newer", json.dumps(run)]
+
+
 @pytest.mark.parametrize("record", [None, "", "[1]", "null", f'{{"{FIRST}": null, "{SECOND}": null}}'])
 def test_what_it_cannot_vouch_for_is_kept(lab, tmp_path, record):
     lab.folder.mkdir()

@@ -100,8 +100,9 @@ def test_what_it_would_get_wrong_is_refused(notebook, tmp_path):
         saved(tmp_path / str(number), kind, **settings)
         with pytest.raises(ValueError, match=message):
             notebook.Decoder(*notebook.load(tmp_path / str(number))[1:])
-    with pytest.raises(FileNotFoundError, match="has no model"):
-        notebook.load(tmp_path)
+    for mistake in (tmp_path, tmp_path / "0/config.json", "./mistyped", "~/mistyped"):
+        with pytest.raises(FileNotFoundError, match="is not a folder with a model"):
+            notebook.load(mistake)
     saved(tmp_path, "qwen3")
     decoder = notebook.Decoder(*notebook.load(tmp_path)[1:], context=4)
     for tokens, message in (([], "one or more"), ([2051], "0 to 2050"), ([-1], "0 to 2050"), ([1] * 5, "holds 4")):

@@ -1,5 +1,6 @@
 """`rustkernel lab`: the user's own copy of the notebooks, and JupyterLab on it."""
 
+import contextlib
 import hashlib
 import importlib.util
 import json
@@ -75,4 +76,8 @@ def _recorded(folder: Path) -> dict[str, str]:
 
 
 def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    """Of its cells and their outputs. JupyterLab rewrites the rest of a notebook that is merely opened."""
+    data = path.read_bytes()
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        data = json.dumps(json.loads(data)["cells"], sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()

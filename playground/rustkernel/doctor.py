@@ -11,7 +11,7 @@ from rustkernel.devices import cuda
 from rustkernel.errors import Error, ToolchainError
 from rustkernel.toolchain import crates, nvidia, oxide, rust, system, tile
 
-_SETUP = "not installed yet. Run `rustkernel setup`, or just run a cell."
+_SETUP = "not installed yet. Run `rustkernel setup`, or just run a cell. If a set-up is under way, either waits for it."
 
 
 @dataclass(frozen=True)

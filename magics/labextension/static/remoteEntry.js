@@ -11,12 +11,30 @@
     return (await version.get())();
   }
 
+  // The magic's line is not Rust, and its quotes could open a string that runs on. So the parser sees `%%` as `//`.
+  function withMagicAsComment(language) {
+    function wrap(_, input, fragments, ranges) {
+      const at = input.read(0, Math.min(200, input.length)).indexOf("%%");
+      const mask = (text, from) =>
+        from > at + 1 ? text : text.replace(/%/g, (sign, place) => (from + place <= at + 1 ? "/" : sign));
+      const masked = {
+        length: input.length,
+        lineChunks: input.lineChunks,
+        chunk: (from) => mask(input.chunk(from), from),
+        read: (from, to) => mask(input.read(from, to), from),
+      };
+      return language.parser.startParse(masked, fragments, ranges);
+    }
+    return language.configure({ wrap });
+  }
+
   async function makePlugin() {
     const [lab, state] = await Promise.all(["@jupyterlab/codemirror", "@codemirror/state"].map(borrow));
 
     async function activate(app, editors, languages) {
+      const { support } = await languages.getLanguage("text/x-rustsrc");
       // The notebook sets each cell's language to Python, so Rust must outrank it.
-      const rust = state.Prec.highest((await languages.getLanguage("text/x-rustsrc")).support);
+      const rust = state.Prec.highest(withMagicAsComment(support.language));
       const grammar = (text) => (isRust(text) ? rust : []);
       editors.addExtension({
         name: NAME,

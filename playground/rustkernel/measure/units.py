@@ -29,6 +29,8 @@ def times(ratio: float) -> str:
 
 
 def error(value: float) -> str:
+    if 99.5 <= value < 1e6:
+        return f"{value:,.0f}"
     return "∞" if math.isinf(value) else f"{value:.2g}" if 0.01 <= value < 100 or not value else f"{value:.1e}"
 
 

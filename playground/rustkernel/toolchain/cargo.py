@@ -59,7 +59,7 @@ def provide(
         "crates-"
         + hashlib.sha256(ascii([identity, lines, (template / "src/lib.rs").read_text()]).encode()).hexdigest()[:16]
     )
-    folder = home.provide(name, "The cell's crates", functools.partial(_fill, build, template, lines))
+    folder = home.provide(name, "the cell's crates", functools.partial(_fill, build, template, lines))
     externs: dict[str, str] = json.loads((folder / "externs.json").read_text())
     return Libraries(folder, {extern: folder / file for extern, file in externs.items()})
 

@@ -46,7 +46,7 @@ def find(rust: Rust) -> Path | None:
 
 
 def provide(rust: Rust) -> Libraries:
-    folder = home.provide(_name(rust), "The device crates", functools.partial(_build, rust))
+    folder = home.provide(_name(rust), "the device crates", functools.partial(_build, rust))
     try:
         return Libraries(folder, {name: next(folder.glob(f"lib{crate}-*.rlib")) for name, crate in _EXTERNS.items()})
     except StopIteration:

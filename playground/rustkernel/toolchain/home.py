@@ -30,7 +30,7 @@ def provide(name: str, what: str, fill: Callable[[Path], None]) -> Path:
         try:
             lock.acquire(timeout=1)
         except Timeout:
-            print(f"Waiting for another process. {what} is being set up there.", file=sys.stderr)
+            print(f"Waiting while another process sets up {what}. That takes minutes, once.", file=sys.stderr)
             lock.acquire()
         with contextlib.ExitStack() as held:
             held.callback(lock.release)
@@ -38,7 +38,7 @@ def provide(name: str, what: str, fill: Callable[[Path], None]) -> Path:
                 _fill(folder, fill)
     except OSError as error:
         raise ToolchainError(
-            f"{what} cannot be put in {folder.parent}: {error.strerror or error}. Set RUSTKERNEL_HOME to a writable "
+            f"{folder.parent} cannot take {what}: {error.strerror or error}. Set RUSTKERNEL_HOME to a writable "
             "folder with 3 GB free, or have its owner run `rustkernel setup`."
         ) from None
     return folder

@@ -29,5 +29,7 @@ def maps(verdict: Verdict) -> str:
 def _errors(verdict: Verdict | None) -> dict[str, str]:
     if not verdict or not verdict.errors[0]:
         return {}
-    labels = ("largest error", "relative", "ULPs")
-    return {label: units.error(value) for label, value in zip(labels, verdict.errors, strict=True) if value is not None}
+    # The last two measure rounding, and mean nothing of a wrong answer.
+    labels = ("largest error", "relative", "ULPs")[: 3 if verdict.is_right else 1]
+    pairs = zip(labels, verdict.errors, strict=False)
+    return {label: units.error(value) for label, value in pairs if value is not None}
