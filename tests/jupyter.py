@@ -4,8 +4,6 @@ import contextlib
 import sys
 from dataclasses import dataclass, field
 
-from jupyter_client import KernelManager
-
 from support import plain
 
 
@@ -26,6 +24,9 @@ class Result:
 @contextlib.contextmanager
 def started():
     """Gives a function that runs a cell."""
+    # A GPU machine collects every test file, and may have no Jupyter.
+    from jupyter_client import KernelManager
+
     manager = KernelManager()
     manager.kernel_spec.argv[0] = sys.executable
     manager.start_kernel()
