@@ -28,8 +28,12 @@ class Library:
             self._units[instance] = Unit(compilers.obtain(request)[0])
         return self._units[instance]
 
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return [unit.artifact for unit in self._units.values()]
+
     def encode(self) -> bytes:
-        return storage.encode([unit.artifact for unit in self._units.values()])
+        return storage.encode(self.artifacts)
 
 
 class Family:

@@ -61,7 +61,7 @@ class Module:
         """
         from rustkernel.export import project
 
-        return project.export([unit.artifact for unit in self._library._units.values()], folder)
+        return project.export(self._library.artifacts, folder)
 
 
 class _NoSuchKernel(ArgumentError, KeyError, AttributeError):

@@ -13,7 +13,7 @@ from rustkernel.export import samples
 from rustkernel.export.samples import Array, Guess, NoSample
 from rustkernel.launch.launch import Options
 from rustkernel.launch.tiles import tensors
-from rustkernel.launch.tiles.generics import Generics
+from rustkernel.launch.tiles.generics import Generics, array_length
 from rustkernel.signature import Generic, Parameter, Signature
 
 _NUMBER = re.compile(r"[iu](8|16|32|64)|b?f16|f32|f64|bool")
@@ -53,7 +53,7 @@ def _is_output(parameter: Parameter) -> bool:
 def _recalled(generics: Sequence[Generic], flat: Sequence[str]) -> dict[str, Any]:
     given, keywords = iter(flat), dict[str, Any]()
     for one in generics:
-        if length := _length(one):
+        if length := array_length(one):
             keywords[one.name] = tuple(map(int, itertools.islice(given, length)))
         else:
             keywords[one.name] = json.loads(next(given)) if one.const else next(given)
@@ -65,12 +65,8 @@ def _invented(signature: Signature) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
     for one in signature.generics:
         value = "f32" if not one.const else True if one.const == "bool" else 1 if one.name in maps else 16
-        keywords[one.name] = (value,) * _length(one) or value
+        keywords[one.name] = (value,) * array_length(one) or value
     return keywords
-
-
-def _length(generic: Generic) -> int:
-    return int(found[1]) if (found := re.search(r";\s*(\d+)", generic.const)) else 0
 
 
 def _shapes(signature: Signature, generics: Generics, side: int) -> dict[str, tuple[int, ...]]:

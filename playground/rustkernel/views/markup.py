@@ -36,16 +36,20 @@ def summary(
         f'<div><div class="rk-value">{escape(value)}</div><div class="rk-label">{escape(label)}</div></div>'
         for label, value in (facts or {}).items()
     )
-    text = re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
     parts = {
         "headline": escape(headline),
-        "text": text,
+        "text": prose(text),
         "mark": usual if mark is None else mark,
         "facts": "".join(tiles),
     }
     return f"<style>{_read('panel.css')}</style>" + page(
         string.Template(_read("panel.html")).substitute(parts, state=state)
     )
+
+
+def prose(text: str) -> str:
+    """What stands between backticks becomes code."""
+    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
 
 
 def notes(lines: Iterable[str]) -> str:

@@ -3,8 +3,6 @@
 import collections
 import io
 import math
-import re
-from html import escape
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -17,7 +15,7 @@ from PIL import Image
 
 from rustkernel.errors import DataRace, KernelFault
 from rustkernel.views import figures, markup
-from rustkernel.views.trace import KINDS
+from rustkernel.views.trace import KINDS, legend_keys
 
 if TYPE_CHECKING:
     from rustkernel.puzzles.footprint import Footprint, Touched
@@ -33,16 +31,16 @@ _CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) / 2
 def html(report: "Report") -> str:
     puzzle, is_right = report.puzzle, True if report.is_solved else False if report.error else None
     rules = ", and ".join(budget.rule for budget in puzzle.budgets)
-    task = _prose(puzzle.task + f" Budget: {rules}." * bool(rules))
+    task = markup.prose(puzzle.task + f" Budget: {rules}." * bool(rules))
     help_ = f"{puzzle.hint} If you are stuck, `%rustkernel solution {puzzle.name}` shows ours."
     rows = {"yours": report.yours} if report.is_solved else {"wanted": report.wanted, "yours": report.yours}
     drawing = _Drawing(report, {title: footprint for title, footprint in rows.items() if footprint})
     return markup.summary(report.headline, report.text, is_right, report.costs, report.mark) + markup.page(
         f'<div class="rk-task">{task}</div>',
         markup.image(drawing.png(), f"{' and '.join(drawing.rows)}: which elements are read and written"),
-        f'<div class="rk-note">{_prose(report.caption)} {drawing.caption}</div>',
+        f'<div class="rk-note">{markup.prose(report.caption)} {drawing.caption}</div>',
         _numbers(report),
-        markup.folded("Hint", f'<div class="rk-task">{_prose(help_)}</div>') * (not report.is_solved),
+        markup.folded("Hint", f'<div class="rk-task">{markup.prose(help_)}</div>') * (not report.is_solved),
     )
 
 
@@ -178,12 +176,10 @@ class _Drawing:
 
     def _keys(self) -> list[Line2D]:
         used = {kind for footprint in self.rows.values() for one in footprint.arrays for kind in np.unique(one.kinds)}
-        keys = [
-            Line2D([], [], ls="", marker="s", ms=5, color=KINDS[kind], label=kind) for kind in KINDS if kind in used
-        ]
-        if isinstance(self._report.error, DataRace):
-            keys.append(Line2D([], [], marker="o", mfc="none", color=figures.RED, label="race"))
-        elif np.any(self._report.wrong):
+        keys = legend_keys(used, has_race := isinstance(self._report.error, DataRace))
+        if has_race:
+            return keys
+        if np.any(self._report.wrong):
             keys.append(Line2D([], [], ls="", marker="X", color=figures.RED, label="wrong value"))
         elif self._stopped() is not None and "yours" in self.rows:
             keys.append(Line2D([], [], lw=2, ls="--", color=figures.RED, label="fault"))
@@ -196,10 +192,6 @@ def _squares(axes: Axes, cells: Any, width: int, colour: str, side: float, opaci
     # An edge keeps a square in sight where there are more elements than pixels.
     edge = 0.5 * (width > 100)
     axes.add_collection(PolyCollection(centres[:, None] + side * _CORNERS, color=colour, alpha=opacity, lw=edge))
-
-
-def _prose(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _numbers(report: "Report") -> str:

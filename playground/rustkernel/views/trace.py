@@ -1,6 +1,7 @@
 """A trace: which thread touched which element, step by step, and what each line costs."""
 
 import math
+from collections.abc import Set
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
@@ -33,6 +34,11 @@ def bundle(trace: "Trace") -> dict[str, Any]:
     return live.bundle([summary, slider, shown, below], summary + whole + below)
 
 
+def legend_keys(kinds: Set[str], has_race: bool) -> list[Line2D]:
+    keys = [Line2D([], [], ls="", marker="s", ms=5, color=KINDS[kind], label=kind) for kind in KINDS if kind in kinds]
+    return keys + [Line2D([], [], marker="o", mfc="none", color=figures.RED, label="race")] * has_race
+
+
 class _Drawing:
     def __init__(self, trace: "Trace") -> None:
         self.steps, self._marks, self._who = trace._steps(), trace._race_marks(), trace._actor()
@@ -51,11 +57,7 @@ class _Drawing:
             space, length = self._arrays[name]
             figures.label(axes, f"{name}  ({length:,}, {space})", "element", self._who * (position % columns == 0))
         used = {part.kind for step in self.steps for part in step.parts}
-        keys = [
-            Line2D([], [], ls="", marker="s", ms=5, color=KINDS[kind], label=kind) for kind in KINDS if kind in used
-        ]
-        keys += [Line2D([], [], marker="o", mfc="none", color=figures.RED, label="race")] * bool(self._marks)
-        figures.legend(figure, keys)
+        figures.legend(figure, legend_keys(used, bool(self._marks)))
         caption = markup.notes(["Every step at once."])
         if number:
             step = self.steps[number - 1]

@@ -111,7 +111,7 @@ class Generics:
                 raise Refusal(f"the array's shape is {shape}", f"Its axis {axis} must have {wanted} elements{why}.")
 
     def _rank(self, axes: Sequence[str]) -> int:
-        return _length(self._declared[axes[0][:-2]]) if axes and axes[0].endswith("[]") else len(axes)
+        return array_length(self._declared[axes[0][:-2]]) if axes and axes[0].endswith("[]") else len(axes)
 
     def _parse(self, generic: Generic, value: Any) -> Any:
         if not generic.const:
@@ -128,16 +128,17 @@ class Generics:
                 return bool(value)
         else:
             is_array = generic.const.startswith("[")
-            wanted = f"{_length(generic)} integers" if is_array else "an integer"
+            wanted = f"{array_length(generic)} integers" if is_array else "an integer"
             items = tuple(value) if is_array and isinstance(value, list | tuple | np.ndarray) else (value,)
             fit = [
                 isinstance(item, numbers.Integral) and not isinstance(item, bool) and abs(int(item)) < 2**31
                 for item in items
             ]
-            if all(fit) and len(items) == (_length(generic) if is_array else 1):
+            if all(fit) and len(items) == (array_length(generic) if is_array else 1):
                 return tuple(map(int, items)) if is_array else int(value)
         raise ArgumentError(f"{self._signature.name}: `{generic.name}` must be {wanted}, but it got {value!r}.")
 
 
-def _length(generic: Generic) -> int:
+def array_length(generic: Generic) -> int:
+    """0 unless it is a const array."""
     return int(re.findall(r";\s*(\d+)|$", generic.const)[0] or 0)
