@@ -47,6 +47,16 @@ class Rust:
         """Returns the path of one of the toolchain's LLVM tools, such as `llc`."""
         return self.sysroot / "lib/rustlib" / self.host / "bin" / tool
 
+    @property
+    def libllvm(self) -> Path:
+        """The LLVM library that rustc itself uses."""
+        if library := next(self.sysroot.glob("lib/libLLVM.so.*"), None):
+            return library
+        raise ToolchainError(
+            f"{self.version} in {self.sysroot} has no lib/libLLVM.so. "
+            f"Unset RUSTKERNEL_TOOLCHAIN, and rustkernel will install Rust {VERSION} for itself."
+        )
+
     def environment(self) -> dict[str, str]:
         """Returns the environment for rustc and cargo: the user's, without the variables that would change a build."""
         env = {name: value for name, value in os.environ.items() if not _IGNORED_VARIABLES.match(name)}
