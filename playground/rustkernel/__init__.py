@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rustkernel.api.module import Module, compile, load
     from rustkernel.apps.session import Session
     from rustkernel.devices import default_device, synchronize
+    from rustkernel.launch.tensor_maps import tensor_map
     from rustkernel.measure.bench import scaling
     from rustkernel.measure.compare import compare
     from rustkernel.measure.comparison import Comparison
@@ -101,6 +102,7 @@ __all__ = [
     "play",
     "scaling",
     "synchronize",
+    "tensor_map",
 ]
 
 # These are imported on first use. They need NumPy, which would be most of the time that `%load_ext rustkernel` takes.
@@ -109,6 +111,7 @@ _LAZY_EXPORTS = {
     "api.module": ["Module", "compile", "load"],
     "apps.session": ["Session"],
     "devices": ["default_device", "synchronize"],
+    "launch.tensor_maps": ["tensor_map"],
     "measure.bench": ["scaling"],
     "measure.compare": ["compare"],
     "measure.comparison": ["Comparison"],

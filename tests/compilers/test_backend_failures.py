@@ -122,14 +122,18 @@ def reversal(length):
 def test_sm_90a_allows_227_kilobytes_of_static_shared_memory(device, compiler):
     if device == "gpu" and ARCH != "sm_90":
         pytest.skip("sm_90a code runs only on an sm_90 GPU")
-    kernel = rk.compile(reversal(227 * 256), compiler, "sm_90a").k
+    kernel = rk.compile(reversal(227 * 256), compiler, "sm_90").k
+    assert ".target sm_90a" in kernel.ptx
     kernel[1, 1024](out := poison(1024, dtype="u4"))
     assert np.array_equal(out, 227 * 256 - 1 - np.arange(1024))
 
 
 @pytest.mark.parametrize(
     ("arch", "length", "advice"),
-    [("sm_90", 48 * 256 + 1, "compile for sm_90a"), ("sm_90a", 227 * 256 + 1, "232448 at sm_90a. Make them smaller\n")],
+    [
+        ("sm_80", 48 * 256 + 1, "use a DynamicSharedArray"),
+        ("sm_90a", 227 * 256 + 1, "232448 at sm_90a. Make them smaller\n"),
+    ],
 )
 def test_the_limit_on_static_shared_memory_is_that_of_ptxas(compiler, arch, length, advice):
     with pytest.raises(rk.CompileError, match=advice) as caught:

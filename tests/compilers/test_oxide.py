@@ -207,7 +207,7 @@ def test_the_advice_for_wgmma_names_its_architecture():
         '#[cuda_device::kernel]\npub fn k() {\n    unsafe { cuda_device::ptx_asm!("wgmma.fence.sync.aligned;") }\n}'
     )
     with pytest.raises(rk.CompileError, match='It needs sm_90a: pass `arch="sm_90a"`') as caught:
-        rk.compile(source, "rustc", "sm_90")
+        rk.compile(source, "rustc", "sm_80")
     assert caught.value.diagnostics[0].line == 3
     assert "wgmma.fence" in rk.compile(source, "rustc", "sm_90a").k.ptx
 

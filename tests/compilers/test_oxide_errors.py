@@ -78,7 +78,6 @@ fn total<const N: usize>(v: f32) -> f32 { core::array::from_fn::<f32, N, _>(|n| 
     ("body", "items", "advice", "line"),
     [
         ("*o = total::<4>(v) + total::<8>(v);", CLOSURE, r"Remove `#\[device\]`", 9),
-        ("unsafe { cuda_device::wgmma::wgmma_fence() }; *o = v;", "", 'pass `arch="sm_90a"`', 5),
         ('println!("{v}"); *o = v;', "", "gpu_printf", 5),
         ("*o = v.asinh();", "", "`rustc` compiler", 5),
         ("*o = u8::try_from(v as u32).unwrap() as f32;", "", "no trait objects", 5),
@@ -96,7 +95,11 @@ def test_a_failure_has_a_line_and_advice(body, items, advice, line):
 
 @pytest.mark.oxide
 def test_wgmma_compiles_for_the_architecture_that_the_advice_names():
-    assert "wgmma.fence" in rk.compile(source("unsafe { cuda_device::wgmma::wgmma_fence() };"), "oxide", "sm_90a").k.ptx
+    text = source("unsafe { cuda_device::wgmma::wgmma_fence() };")
+    with pytest.raises(rk.CompileError, match='pass `arch="sm_90a"`') as caught:
+        rk.compile(text, "oxide", "sm_80")
+    assert caught.value.diagnostics[0].line == 5
+    assert "wgmma.fence" in rk.compile(text, "oxide", "sm_90a").k.ptx
 
 
 @pytest.mark.oxide

@@ -16,6 +16,7 @@ from importlib import import_module
 
 from rustkernel import settings
 from rustkernel.compilers import cache, diagnostics
+from rustkernel.compilers.simt import targets
 from rustkernel.errors import ArgumentError, CompileError, ToolchainError
 from rustkernel.model.artifact import Artifact, Request
 from rustkernel.toolchain import oxide as oxide_toolchain
@@ -49,13 +50,17 @@ def choose(name: str, source: str = "") -> str:
 
 
 def find_or_build(request: Request, force: bool = False) -> tuple[Artifact, bool]:
-    """Returns the artifact for a request, and whether it came from the cache. `force` builds even if it is cached."""
+    """Returns the artifact for a request, and whether it came from the cache. `force` builds even if it is cached.
+
+    The artifact is for the `a` form of the requested architecture, such as sm_90a, if its code needs that.
+    """
     package = f"{__name__}.{request.compiler}"
     key = cache.key(request, import_module(package).identity(request))
     if not force and (cached := cache.get(key)):
         return cached, True
+    build = import_module(f"{package}.compiler").build
     try:
-        artifact: Artifact = import_module(f"{package}.compiler").build(request)
+        artifact: Artifact = targets.build(request, build) if request.compiler in SIMT else build(request)
     except RecursionError:
         raise diagnostics.refuse("this source is nested too deeply to read. Flatten it", request.cells) from None
     cache.put(key, artifact)

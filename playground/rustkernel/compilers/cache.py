@@ -35,7 +35,7 @@ _SHAPING_CODE = {
         "snippets/*"
     ),
     "isa": "control_flow cubin ptx spin_loops tile_ir",
-    "model": "architectures artifact excerpts record_layouts rust_parser signature",
+    "model": "architectures artifact excerpts record_layouts rust_parser signature tensor_maps",
     "syntax": (
         "attributes cfg constants contracts edits grid_constants host host_names inlining item_graph kernels links "
         "merging reach references scopes standalone tile_imports tiles tree types"

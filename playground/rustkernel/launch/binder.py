@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from rustkernel.errors import ArgumentError, warn
-from rustkernel.launch import arrays, contracts, geometry, layouts, values
+from rustkernel.launch import arrays, contracts, geometry, layouts, tensor_maps, values
 from rustkernel.launch.arrays import Refusal
 from rustkernel.launch.launch import Buffer, Launch, LaunchConfig, LoadedKernel, LoadedModule
 from rustkernel.model.signature import Parameter, Signature
+from rustkernel.model.tensor_maps import is_descriptor
 
 DANGLING_ADDRESS = 1 << 12
 """The pointer of an empty array. Rust requires even that to be aligned and not null."""
@@ -35,7 +36,10 @@ class Binder:
         codes: list[str] = []
         scalars = {}
         for position, parameter in enumerate(signature.parameters):
-            if parameter.kind == "value" and parameter.layout:
+            if is_descriptor(parameter):
+                codes.append(f"{parameter.sizes[0]}s" if parameter.kind == "value" else "Q")
+                self._steps.append((position, None, tensor_maps.adder(parameter)))
+            elif parameter.kind == "value" and parameter.layout:
                 code, convert = values.converter(parameter.layout)
                 self._steps.append((position, convert, None))
                 scalars[position] = len(codes), convert

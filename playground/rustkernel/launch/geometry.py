@@ -12,6 +12,7 @@ from rustkernel.errors import ArgumentError, Triple
 from rustkernel.launch.launch import Buffer, LaunchConfig
 from rustkernel.model import architectures
 from rustkernel.model.signature import Signature, Space
+from rustkernel.model.tensor_maps import takes_array
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
@@ -57,7 +58,7 @@ class Planner:
 
     def __init__(self, signature: Signature, arch: str) -> None:
         self._signature, self._arch = signature, arch
-        arrays = [parameter for parameter in signature.parameters if parameter.kind != "value"]
+        arrays = [parameter for parameter in signature.parameters if takes_array(parameter)]
         outputs = [index for index, parameter in enumerate(arrays) if parameter.mutable]
         disjoint_slices = [index for index in outputs if arrays[index].space]
         # Like a DisjointSlice, an output that `writes_all_elems` names has a thread for each element.
@@ -123,10 +124,6 @@ class Planner:
             raise self._error(
                 f"its clusters have {contract.cluster} blocks, and a grid must be a whole number of clusters along "
                 f"each axis, but it got {grid}. Try {whole}."
-            )
-        if "cooperative" in traits:
-            raise self._error(
-                "it needs a cooperative launch, which rustkernel lacks. Split it at each grid-wide barrier."
             )
         if contract.capability > architectures.number(self._arch):
             raise self._error(

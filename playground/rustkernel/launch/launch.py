@@ -15,6 +15,7 @@ from rustkernel.launch import arrays
 from rustkernel.launch.kinds import KernelKind
 from rustkernel.model.artifact import Artifact
 from rustkernel.model.signature import Parameter, Signature
+from rustkernel.model.tensor_maps import TensorMapFields
 
 
 class LaunchConfig(NamedTuple):
@@ -92,6 +93,11 @@ class Buffer:
     """The index of the array's pointer in the launch's `values`."""
     strides: tuple[int, ...] | None = None
     """The strides in elements, if the source is not contiguous. `array` is then all the memory that it spans."""
+    tensor_map: TensorMapFields | None = None
+    """The tensor map through which the kernel reaches the array, with an address of 0.
+
+    The slot holds the array's address, as for any array. A device passes the encoded map in its place.
+    """
 
     @property
     def view(self) -> Any:
@@ -131,6 +137,16 @@ class Launch:
     @property
     def artifact(self) -> Artifact:
         return self.kernel.module.artifact
+
+    @property
+    def cluster(self) -> Triple:
+        """The blocks along each axis of a cluster. The grid is a whole number of clusters."""
+        return self.kernel.signature.contract.cluster or (1, 1, 1)
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether all the blocks run at once, so that the whole grid can synchronise."""
+        return "cooperative" in self.kernel.signature.traits
 
     @property
     def written(self) -> list[Buffer]:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rustkernel.errors import Triple
-from rustkernel.launch import arrays
+from rustkernel.launch import arrays, tensor_maps
 from rustkernel.launch.launch import Buffer, Launch, LaunchConfig, LoadedKernel, LoadedModule
 from rustkernel.model.artifact import Artifact
 from rustkernel.model.signature import Parameter, Signature
+from rustkernel.model.tensor_maps import TensorMapFields
 
 _DEFAULT_CONFIG = LaunchConfig()
 
@@ -71,6 +72,8 @@ class WireLaunch(NamedTuple):
     """One entry for each buffer. None leaves an array out, and keeps its pointer as the sender packed it."""
     constants: Mapping[str, bytes]
     config: LaunchConfig | None
+    tensor_maps: Mapping[int, TensorMapFields]
+    """The tensor map of each array that has one, by slot."""
 
 
 def by_value(buffer: Buffer) -> WireArray:
@@ -105,7 +108,8 @@ class Encoder:
         upload = None if launch.kernel in self._ids else self._upload(launch)
         geometry = launch.grid, launch.block, launch.shared_bytes
         kernel_id = self._ids[launch.kernel]
-        return WireLaunch(kernel_id, upload, *geometry, launch.values, wire_arrays, launch.constants, config)
+        maps = {buffer.slot: buffer.tensor_map for buffer in launch.buffers if buffer.tensor_map}
+        return WireLaunch(kernel_id, upload, *geometry, launch.values, wire_arrays, launch.constants, config, maps)
 
     def _upload(self, launch: Launch) -> KernelUpload:
         kernel = launch.kernel
@@ -143,7 +147,10 @@ class Decoder:
                 data = self._resolve(data)
             array, address, gpu, _, _ = arrays.describe(data)
             shape = array.shape if shape is None else shape
-            buffers.append(Buffer(parameter, array, array, address, address + array.nbytes, gpu, shape, slot, strides))
+            if fields := message.tensor_maps.get(slot):
+                parameter = tensor_maps.array_parameter(parameter, fields)
+            end = address + array.nbytes
+            buffers.append(Buffer(parameter, array, array, address, end, gpu, shape, slot, strides, fields))
             if array.size:
                 values[slot] = address
             if gpu is not None:

@@ -65,6 +65,11 @@ def for_gpu(capability: int) -> str:
     return f"sm_{max((known for known in KNOWN if known <= capability), default=KNOWN[0])}"
 
 
+def specific_form(arch: str) -> str:
+    """Returns an architecture's `a` form, such as sm_90a for sm_90, or the architecture itself if it has none."""
+    return f"sm_{number(arch)}a" if number(arch) >= 90 and arch not in _LLVM_SUBSTITUTES else arch
+
+
 def for_llvm(arch: str) -> str:
     """Returns the target that LLVM must be given to write a SIMT kernel's PTX for an architecture."""
     if arch == "sm_107a":

@@ -14,11 +14,13 @@ from rustkernel.launch import arrays, generics, geometry
 from rustkernel.launch.binder import Binder, arrange
 from rustkernel.launch.kinds import KernelKind
 from rustkernel.launch.launch import LaunchConfig, LoadedModule
+from rustkernel.launch.tensor_maps import TensorMap
 from rustkernel.launch.tiles.binder import HINTS, TileBinder
 from rustkernel.launch.tiles.variants import SavedVariants
 from rustkernel.model import architectures, storage
 from rustkernel.model.artifact import Artifact
 from rustkernel.model.signature import Signature
+from rustkernel.model.tensor_maps import takes_array
 from rustkernel.runtime import missing_code
 from rustkernel.runtime.variant import Variant, make_variant
 
@@ -66,10 +68,12 @@ class CompiledModule:
 
     def instance(self, instance: _Instance, arch: str | None = None) -> LoadedModule:
         """The code for a `Request.instance`. When first asked for, it is compiled for every architecture."""
-        key = arch or self.choose_arch(self.archs), instance
-        if key not in self._code:
+        arch = arch or self.choose_arch(self.archs)
+        # An instance may need the `a` form of an architecture, although the rest of its module does not.
+        keys = (arch, instance), (f"{arch}a", instance)
+        if not any(key in self._code for key in keys):
             self._add(self._compile(instance))
-        return self._code[key]
+        return next(self._code[key] for key in keys if key in self._code)
 
     def saved_variants(self, kernel_name: str) -> SavedVariants:
         """The variants of a tile kernel that the module was loaded with."""
@@ -79,7 +83,8 @@ class CompiledModule:
     def for_this_machine(self) -> "CompiledModule":
         """A copy with only the architecture that a launch on this machine uses by default."""
         arch = self.choose_arch(self.archs)
-        return CompiledModule([artifact for artifact in self.artifacts if artifact.request.arch == arch])
+        instances = [self.instance(instance, arch).artifact for instance in self._instances()]
+        return CompiledModule([self.sources[arch], *instances])
 
     def kernel(self, signature: Signature) -> "CompiledKernel":
         """One of the module's kernels. This is where the two kinds of kernel part ways."""
@@ -277,7 +282,8 @@ def _gpu_of(signature: Signature, args: Sequence[Any], keywords: Mapping[str, An
     """The GPU that holds a call's arrays, or None if all are in host memory. The binder reports any bad argument."""
     values = arrange(signature, args, keywords) if keywords else args
     for parameter, value in zip(signature.parameters, values, strict=False):
-        if parameter.kind != "value":
+        value = value.array if isinstance(value, TensorMap) else value
+        if takes_array(parameter):
             with contextlib.suppress(arrays.Refusal):
                 if (gpu := arrays.describe(value, stream)[2]) is not None:
                     return gpu

@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from rustkernel.compilers import diagnostics
 from rustkernel.compilers.crate import Crate
-from rustkernel.compilers.simt import llvm_failures, mangling, oxide_items, ptxas_check
+from rustkernel.compilers.simt import llvm_failures, mangling, oxide_items, targets
 from rustkernel.errors import Diagnostic, Place
 from rustkernel.syntax import kernels, tree
 from rustkernel.toolchain import oxide
@@ -109,7 +109,7 @@ def _wrong_target(text: str, crate: Crate) -> tuple[str, Place | None] | None:
     use = _first_node(crate, rf"\w*{re.escape(feature)}\w*") or _first_node(crate, rf"\w*{feature.split('_')[0]}\w*")
     is_named = match["intrinsic"] or use
     subject = f"`{feature}`" if is_named else "an instruction in this source"
-    advice = ptxas_check.architecture_advice(match["arch"].replace("f", "a"))
+    advice = targets.advice(match["arch"].replace("f", "a"))
     return f"{crate.request.arch} does not have {subject}. {advice}", crate.place(use) if use else None
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.simt.debug_info import DebugInfo, DebugNode
 from rustkernel.isa import ptx
+from rustkernel.model import tensor_maps
 from rustkernel.model.artifact import Static
 from rustkernel.model.signature import PRIMITIVES, Field, Layout, Parameter
 from rustkernel.syntax import kernels, tree, types
@@ -154,7 +155,7 @@ def _parameter(name: str, spelling: str, rust_type: DebugNode) -> Parameter:
         if rust_type.bare_name == "DisjointSlice" and rust_type.crate == "cuda_device":
             element, index_space = rust_type.type_arguments()
             const_arguments = [int(number) for number in re.findall(r"(?<=[< ])\d+", index_space.name)]
-            layout = _layout(element)
+            layout = _member_layout(element)
             return Parameter(name, spelling, "slice", layout, True, types.space(index_space.bare_name, const_arguments))
         if not rust_type.name.startswith(("&", "*")):
             return Parameter(name, spelling, "value", _layout(rust_type))
@@ -166,7 +167,7 @@ def _parameter(name: str, spelling: str, rust_type: DebugNode) -> Parameter:
         element = pointer["baseType"]
         layout, mutable = _layout(element), rust_type.name.startswith(("&mut ", "*mut ")) or _has_unsafe_cell(element)
         if not is_thin_pointer:
-            return Parameter(name, spelling, "slice", layout, mutable)
+            return Parameter(name, spelling, "slice", _member_layout(element), mutable)
         return Parameter(name, spelling, "reference" if rust_type.name.startswith("&") else "pointer", layout, mutable)
     except Unreadable as error:
         return Parameter(name, spelling, "opaque", problem=str(error))
@@ -181,7 +182,7 @@ def _layout(rust_type: DebugNode) -> Layout:
     if rust_type.crate == "core" and rust_type.name in ("Atomic<bool>", "AtomicBool"):
         return PRIMITIVES["bool"]
     if rust_type.tag == "array_type":
-        element, count = _layout(rust_type["baseType"]), rust_type.array_length()
+        element, count = _member_layout(rust_type["baseType"]), rust_type.array_length()
         return Layout(f"[{element.name}; {count}]", size, align, element, count)
     if name in ("()", "PhantomData", "PhantomPinned"):
         return Layout(name, 0, 1, fields=())
@@ -189,6 +190,8 @@ def _layout(rust_type: DebugNode) -> Layout:
         raise Unreadable("Python cannot put a pointer inside another value; make the array a parameter of its own")
     if name.startswith("("):
         raise Unreadable("Rust may reorder the fields of a tuple; use a #[repr(C)] struct")
+    if (name, size) == (tensor_maps.LAYOUT.name, tensor_maps.SIZE):
+        return dataclasses.replace(tensor_maps.LAYOUT, align=align)
     members = [member for member in rust_type.children("elements") if member.tag != "member" or member.bytes("size")]
     if not is_from_cell:
         if (vector := types.vector(name)) and vector.size == size:
@@ -202,7 +205,7 @@ def _layout(rust_type: DebugNode) -> Layout:
         raise types.cannot_pass(name)
     # The debug information names the fields of a tuple struct `__0`, `__1` and so on.
     fields = tuple(
-        Field(re.sub(r"^__(?=\d+$)", "", member.name), member.bytes("offset"), _layout(member["baseType"]))
+        Field(re.sub(r"^__(?=\d+$)", "", member.name), member.bytes("offset"), _member_layout(member["baseType"]))
         for member in members
     )
     if any(earlier.offset > later.offset for earlier, later in itertools.pairwise(fields)):
@@ -211,6 +214,13 @@ def _layout(rust_type: DebugNode) -> Layout:
     if not is_from_cell and _is_encoded_number(members):
         fields = (dataclasses.replace(fields[0], name="bits"),)
     return Layout(name, size, align, fields=fields)
+
+
+def _member_layout(rust_type: DebugNode) -> Layout:
+    """Returns the layout of a field or of an element."""
+    if (layout := _layout(rust_type)).name == tensor_maps.LAYOUT.name:
+        raise Unreadable("Python cannot put a tensor map inside another value; make it a parameter of its own")
+    return layout
 
 
 def _is_encoded_number(members: Sequence[DebugNode]) -> bool:

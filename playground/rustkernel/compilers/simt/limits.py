@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+from rustkernel.compilers.simt import targets
 from rustkernel.errors import Unsupported
 from rustkernel.isa import ptx
 from rustkernel.model import architectures
@@ -38,8 +39,8 @@ def problem(program: ptx.Program, symbol: str, arch: str) -> str:
         fix = "Make them smaller"
         if size <= available:
             fix += ", or use a DynamicSharedArray"
-            if architectures.number(arch) >= 90:
-                fix += f", or compile for sm_{architectures.number(arch)}a, which allows {available}"
+            if (specific := architectures.specific_form(arch)) != arch:
+                fix = targets.advice(specific)
         return f"has {size} bytes of SharedArrays, and a GPU allows {limit} at {arch}. {fix}"
     return ""
 

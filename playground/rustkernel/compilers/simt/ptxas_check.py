@@ -3,7 +3,7 @@
 import re
 
 from rustkernel.compilers.crate import Crate
-from rustkernel.compilers.simt import line_info, mangling
+from rustkernel.compilers.simt import line_info, mangling, targets
 from rustkernel.errors import Place
 from rustkernel.model import architectures
 from rustkernel.syntax import tree
@@ -11,6 +11,7 @@ from rustkernel.toolchain import nvidia
 
 # ptxas is slow, so it runs only if the source has inline assembly, or an operation that older GPUs lack.
 _MAY_BE_INVALID = re.compile(r"asm\s*!|redux_sync|elect|bf16")
+_RECENT_INSTRUCTION = re.compile(r"\b(?:wgmma|setmaxnreg|mbarrier|cp\.async|mma|(?:ld|st|mov)matrix|mapa)\.|cluster")
 _NEEDS_VERSION = re.compile(r"requires PTX ISA \.version (\d+\.\d+) or later")
 # Each of these has instructions that the one before it lacks.
 _MILESTONES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_120a")
@@ -19,7 +20,8 @@ _MILESTONES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a"
 def validate(ptx: str, crate: Crate) -> str:
     """Raises if ptxas rejects the PTX. Returns the PTX, with a later `.version` if an instruction needs one."""
     sources = [*crate.texts, *crate.included_files().values()]
-    if not any(map(_MAY_BE_INVALID.search, sources)) or not nvidia.find(nvidia.PTXAS):
+    is_doubtful = any(map(_MAY_BE_INVALID.search, sources)) or _RECENT_INSTRUCTION.search(ptx)
+    if not is_doubtful or not nvidia.find(nvidia.PTXAS):
         return ptx
     errors = nvidia.ptxas_errors(ptx, crate.request.arch)
     if not errors:
@@ -32,15 +34,9 @@ def validate(ptx: str, crate: Crate) -> str:
     advice = "Check the instruction and the types of its operands against the PTX ISA"
     if ".target" in message:
         arch = _accepting_architecture(ptx, crate.request.arch)
-        advice = architecture_advice(arch) if arch else "Compile it for an architecture that has this instruction"
+        advice = targets.advice(arch) if arch else "Compile it for an architecture that has this instruction"
     message = mangling.demangle_all(message).rstrip(".")
     raise crate.error(f"ptxas rejects this for {crate.request.arch}: {message}. {advice}", place)
-
-
-def architecture_advice(arch: str) -> str:
-    """Says how to compile for the architecture that an instruction needs."""
-    gpus = f"only on an {arch[:-1]} GPU" if arch.endswith("a") else f"on GPUs from {arch} on"
-    return f'It needs {arch}: pass `arch="{arch}"`, or `--arch {arch}` in a cell. That code runs {gpus}'
 
 
 def _accepting_architecture(ptx: str, arch: str) -> str | None:

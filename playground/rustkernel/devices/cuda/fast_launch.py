@@ -89,7 +89,7 @@ def is_possible(launch: Launch, args: Sequence[Any]) -> bool:
         return False
     if any(parameter.layout and parameter.layout.align > _MAX_ALIGNMENT for parameter in parameters):
         return False
-    return all(map(_is_plain_array, launch.buffers))
+    return all(_is_plain_array(buffer) and not buffer.tensor_map for buffer in launch.buffers)
 
 
 def _generate_source(launch: Launch, args: Sequence[Any]) -> str:

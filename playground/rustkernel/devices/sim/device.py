@@ -138,7 +138,7 @@ def _simulate(
     if statics is not program.statics:
         memory.replace({program.statics[symbol]: region for symbol, region in statics.items()})
     regions = _map_arrays(on_host, memory)
-    parameters = _pack_parameters(launch, regions)
+    parameters = _pack_parameters(launch, regions, memory)
     outputs = {buffer.slot: regions[buffer.slot] for buffer in launch.written} if launch.tracks_writes else None
     written = None if outputs is None else WrittenBytes(outputs.values())
     observers = [RaceCheck(), written, *observers] if written else [RaceCheck(), *observers]
@@ -188,11 +188,18 @@ def _map_arrays(launch: Launch, memory: Memory) -> dict[int, Region]:
     return regions
 
 
-def _pack_parameters(launch: Launch, regions: Mapping[int, Region]) -> list[bytes]:
+def _pack_parameters(launch: Launch, regions: Mapping[int, Region], memory: Memory) -> list[bytes]:
     """Returns the bytes of each parameter as a GPU would get them, with the simulated addresses of the arrays."""
     values = list(launch.values)
-    for slot, region in regions.items():
-        values[slot] = region.base
+    for buffer in launch.buffers:
+        values[buffer.slot] = address = regions[buffer.slot].base
+        if buffer.tensor_map:
+            values[buffer.slot] = descriptor = buffer.tensor_map._replace(address=address).encode()
+            if launch.kernel.codes[buffer.slot] == "Q":
+                name = f"the tensor map of {buffer.parameter.name}"
+                region = memory.add(name, "global", len(descriptor), len(descriptor), writable=False)
+                region.contents[:], region.is_user_memory = np.frombuffer(descriptor, np.uint8), False
+                values[buffer.slot] = region.base
     packed = launch.kernel.packer.pack(*values)
     return [packed[start:end] for start, end in itertools.pairwise(launch.kernel.offsets)]
 
