@@ -25,27 +25,45 @@ macro_rules! intrinsics {
 
 #[doc(hidden)]
 pub mod abi;
+#[doc(hidden)]
+pub mod addresses;
+pub mod async_copy;
 pub mod atomic;
+pub mod barrier;
+pub mod cluster;
 pub mod constant;
 pub mod debug;
 pub mod disjoint;
 pub mod fence;
+pub mod grid;
 #[doc(hidden)]
 pub mod markers;
 pub mod shared;
+pub mod tcgen05;
 pub mod thread;
+pub mod tma;
 pub mod uniform;
 pub mod vector;
 #[doc(hidden)]
 pub mod verified;
 pub mod view;
 pub mod warp;
+pub mod wgmma;
+pub mod wmma;
 
+pub use barrier::{
+    Barrier, BarrierToken, GeneralBarrier, Invalidated, ManagedBarrier, MmaBarrier, MmaBarrierHandle, Ready,
+    TmaBarrier, TmaBarrier0, TmaBarrier1, TmaBarrierHandle, Uninit,
+};
 pub use constant::{ConstantMemory, ConstantMemoryValue};
-pub use cuda_device_macros::*;
+pub use cuda_device_macros::{
+    cluster_launch, constant, convergent, cooperative_launch, cuda_module, device, gpu_printf, kernel, launch_bounds,
+    launch_contract, ptx_asm, pure, readonly, verify,
+};
 pub use disjoint::{DisjointSlice, SpaceLayout};
 pub use fence::*;
 pub use shared::{DynamicSharedArray, SharedArray};
 pub use thread::*;
+pub use tma::TmaDescriptor;
 pub use uniform::Uniform;
 pub use view::*;

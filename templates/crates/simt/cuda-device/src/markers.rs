@@ -1,9 +1,18 @@
 //! Calls that the macros leave in a kernel for rustkernel's LLVM passes to find and remove. None of them ever runs.
 
 unsafe extern "C" {
-    /// Gives an entry's launch bounds and its required block size. Each is 0 if the kernel does not declare it.
+    /// Gives an entry's launch bounds, block size and cluster size. Each is 0 if the kernel does not declare it.
     #[link_name = "__rustkernel_launch"]
-    pub safe fn launch(most_threads: u32, fewest_blocks: u32, x: u32, y: u32, z: u32);
+    pub safe fn launch(
+        most_threads: u32,
+        fewest_blocks: u32,
+        x: u32,
+        y: u32,
+        z: u32,
+        cluster_x: u32,
+        cluster_y: u32,
+        cluster_z: u32,
+    );
 
     /// Says that the entry's pointer for the kernel's parameter at `position` points at a value of this layout, which
     /// the launch passes whole. A size of 0 leaves the parameter as it is.

@@ -1,10 +1,11 @@
 //! Memory that the threads of one block share.
 
-use core::arch::asm;
+use crate::addresses;
 use core::cell::UnsafeCell;
 use core::marker::{PhantomData, PhantomPinned};
 use core::ops::{Index, IndexMut};
 use core::ptr;
+use cuda_device_macros::instructions;
 
 unsafe extern "C" {
     static __rustkernel_shared: u8;
@@ -110,38 +111,38 @@ impl<T, const ALIGN: usize> DynamicSharedArray<T, ALIGN> {
     }
 }
 
-/// Returns the size in bytes of this launch's dynamic shared memory.
-#[inline(always)]
-pub fn dynamic_smem_size() -> u32 {
-    let size;
-    unsafe { asm!("mov.u32 {}, %dynamic_smem_size;", out(reg32) size, options(pure, nomem)) };
-    size
+instructions! {
+    #![options(pure, nomem)]
+
+    /// Returns the size in bytes of this launch's dynamic shared memory.
+    pub fn dynamic_smem_size() -> u32 = "mov.u32 $result, %dynamic_smem_size";
+    /// Returns the total size in bytes of a block's shared memory.
+    pub fn total_smem_size() -> u32 = "mov.u32 $result, %total_smem_size";
 }
 
-/// Returns the total size in bytes of a block's shared memory.
-#[inline(always)]
-pub fn total_smem_size() -> u32 {
-    let size;
-    unsafe { asm!("mov.u32 {}, %total_smem_size;", out(reg32) size, options(pure, nomem)) };
-    size
-}
-
+/// Returns a pointer's address in the shared state space, which instructions on shared memory take.
+///
 /// # Safety
-/// `ptr` must point into shared memory.
+/// `ptr` must point into this block's shared memory.
 #[inline(always)]
 pub unsafe fn cvta_generic_to_shared_offset(ptr: *const u8) -> u64 {
-    let offset;
-    unsafe {
-        asm!("cvta.to.shared.u64 {}, {};", out(reg64) offset, in(reg64) ptr.expose_provenance(), options(pure, nomem))
-    };
-    offset
+    addresses::shared(ptr).into()
 }
 
-/// Returns the 32-bit address that instructions on shared memory take.
+/// Returns a pointer's address in the shared state space, in 32 bits.
 ///
 /// # Safety
 /// `ptr` must point into this block's shared memory.
 #[inline(always)]
 pub unsafe fn cvta_generic_to_shared_u32(ptr: *const u8) -> u32 {
-    unsafe { cvta_generic_to_shared_offset(ptr) as u32 }
+    addresses::shared(ptr)
+}
+
+/// Returns a pointer's address in the `shared::cluster` state space. Needs sm_90.
+///
+/// # Safety
+/// `ptr` must point into the shared memory of a block of this cluster.
+#[inline(always)]
+pub unsafe fn cvta_generic_to_cluster_shared_offset(ptr: *const u8) -> u64 {
+    addresses::cluster(ptr).into()
 }

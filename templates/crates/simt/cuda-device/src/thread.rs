@@ -2,6 +2,7 @@
 #![allow(non_snake_case)]
 
 use core::marker::PhantomData;
+use cuda_device_macros::instructions;
 
 mod narrow;
 
@@ -38,6 +39,18 @@ pub fn gridid() -> u64 {
 #[inline(always)]
 pub fn sync_threads() {
     barrier(0)
+}
+
+instructions! {
+    //! Needs sm_90a.
+    //!
+    //! # Safety
+    //! Every thread of the warpgroup must make the same call. `N` must be a multiple of 8, from 24 to 256.
+
+    /// Raises each thread's registers to `N`, and waits until other warpgroups have released that many.
+    pub unsafe fn setmaxnreg_inc<const N: u32>() = "setmaxnreg.inc.sync.aligned.u32 $N";
+    /// Lowers each thread's registers to `N`, and releases the rest to the block's other warpgroups.
+    pub unsafe fn setmaxnreg_dec<const N: u32>() = "setmaxnreg.dec.sync.aligned.u32 $N";
 }
 
 /// The index space with one element for each thread of a 1-D launch.

@@ -1,9 +1,9 @@
-//! The parts of `#[launch_bounds]` and `#[launch_contract]` that the compiler needs. Python reads and checks the rest.
+//! The parts of a kernel's launch attributes that the compiler needs. Python reads and checks the rest.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Error, Expr, Ident, ItemFn, MetaNameValue, Token, parse_quote};
+use syn::{Attribute, Error, Expr, Ident, ItemFn, LitInt, MetaNameValue, Token, parse_quote};
 
 /// Moves an attribute that is written above `#[kernel]` to below it, where `#[kernel]` can read it.
 pub fn follow_kernel(name: &str, options: TokenStream, item: TokenStream) -> TokenStream {
@@ -15,7 +15,7 @@ pub fn follow_kernel(name: &str, options: TokenStream, item: TokenStream) -> Tok
     quote!(#function)
 }
 
-/// Returns the marker call that gives an entry its `.maxntid`, `.minnctapersm` and `.reqntid`.
+/// Returns the marker call that gives an entry its `.maxntid`, `.minnctapersm`, `.reqntid` and `.reqnctapercluster`.
 pub fn marker(attributes: &[Attribute]) -> syn::Result<TokenStream> {
     let mut numbers = vec![quote!(0); 5];
     if let Some(bounds) = find(attributes, "launch_bounds") {
@@ -35,7 +35,20 @@ pub fn marker(attributes: &[Attribute]) -> syn::Result<TokenStream> {
         Some(other) => return Err(Error::new_spanned(other, "write the block as (x, y, z)")),
         None => {}
     }
+    numbers.extend(cluster_shape(attributes)?.map(|side| quote!(#side)));
     Ok(quote!(::cuda_device::markers::launch(#(const { #numbers }),*);))
+}
+
+/// Returns the blocks along each axis of a cluster, or zeros if the kernel has no clusters.
+fn cluster_shape(attributes: &[Attribute]) -> syn::Result<[u32; 3]> {
+    let Some(cluster) = find(attributes, "cluster_launch") else { return Ok([0; 3]) };
+    let fix = || Error::new_spanned(cluster, "write #[cluster_launch(x, y, z)], with one to three positive literals");
+    let given = cluster.parse_args_with(Punctuated::<LitInt, Token![,]>::parse_terminated).map_err(|_| fix())?;
+    let mut shape = [1; 3];
+    for (side, literal) in shape.iter_mut().zip(&given) {
+        *side = literal.base10_parse()?;
+    }
+    if !(1..=3).contains(&given.len()) || shape.contains(&0) { Err(fix()) } else { Ok(shape) }
 }
 
 /// Returns an expression for the `LaunchContext` whose type matches the kernel's contract.

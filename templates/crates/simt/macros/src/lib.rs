@@ -9,6 +9,7 @@ use syn::visit_mut::VisitMut;
 use syn::{Error, FnArg, ItemFn, ItemStatic, Type, parse_quote};
 
 mod assembly;
+mod instructions;
 mod kernel;
 mod launch;
 mod parameters;
@@ -50,6 +51,40 @@ pub fn launch_contract(options: TokenStream, item: TokenStream) -> TokenStream {
     launch::follow_kernel("launch_contract", options.into(), item.into()).into()
 }
 
+/// Groups a kernel's blocks into clusters of this shape: `#[cluster_launch(2, 1, 1)]`. Needs sm_90.
+#[proc_macro_attribute]
+pub fn cluster_launch(options: TokenStream, item: TokenStream) -> TokenStream {
+    launch::follow_kernel("cluster_launch", options.into(), item.into()).into()
+}
+
+/// Launches a kernel with all its blocks resident at once, so that it may call `grid::sync`.
+#[proc_macro_attribute]
+pub fn cooperative_launch(options: TokenStream, item: TokenStream) -> TokenStream {
+    let options = proc_macro2::TokenStream::from(options);
+    let error = (!options.is_empty())
+        .then(|| Error::new_spanned(options, "write #[cooperative_launch], with no arguments").into_compile_error());
+    let item = proc_macro2::TokenStream::from(item);
+    quote!(#item #error).into()
+}
+
+/// Says that all the threads of a warp call a function together. Every function is already compiled that way.
+#[proc_macro_attribute]
+pub fn convergent(_: TokenStream, item: TokenStream) -> TokenStream {
+    item
+}
+
+/// Says that a function neither reads nor writes memory. LLVM infers this, so the attribute changes nothing.
+#[proc_macro_attribute]
+pub fn pure(_: TokenStream, item: TokenStream) -> TokenStream {
+    item
+}
+
+/// Says that a function does not write memory. LLVM infers this, so the attribute changes nothing.
+#[proc_macro_attribute]
+pub fn readonly(_: TokenStream, item: TokenStream) -> TokenStream {
+    item
+}
+
 /// States what cuda-oxide is to prove about a kernel. Here nothing is proved, and the simulator checks each launch.
 #[proc_macro_attribute]
 pub fn verify(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -83,6 +118,13 @@ pub fn gpu_printf(input: TokenStream) -> TokenStream {
 #[allow_internal_unstable(asm_experimental_arch)]
 pub fn ptx_asm(input: TokenStream) -> TokenStream {
     syn::parse::Parser::parse(assembly::expand, input).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Defines the device crates' one-instruction functions from a table.
+#[doc(hidden)]
+#[proc_macro]
+pub fn instructions(input: TokenStream) -> TokenStream {
+    syn::parse::Parser::parse(instructions::expand, input).unwrap_or_else(Error::into_compile_error).into()
 }
 
 /// Returns a function with its `#[unroll]` attributes expanded, followed by the items that `more` adds.

@@ -30,10 +30,11 @@ def add_launch_bounds(ir: str) -> str:
         marker = _LAUNCH_MARKER.search(entry["body"])
         if not marker:
             return entry[0]
-        max_threads, min_blocks, *block = map(int, re.findall(r"i32 (?:noundef )?(\d+)", marker[1]))
+        max_threads, min_blocks, *sides = map(int, re.findall(r"i32 (?:noundef )?(\d+)", marker[1]))
+        block, cluster = sides[:3], sides[3:]
         # PTX does not allow an entry to have both `.reqntid` and `.maxntid`.
         size_bound = {"reqntid": ",".join(map(str, block))} if block[0] else {"maxntid": max_threads}
-        bounds = size_bound | {"minctasm": min_blocks}
+        bounds = size_bound | {"minctasm": min_blocks, "cluster_dim": cluster[0] and ",".join(map(str, cluster))}
         attributes = "".join(f' "nvvm.{name}"="{value}"' for name, value in bounds.items() if value)
         return entry["header"] + attributes + _LAUNCH_MARKER.sub("", entry["body"])
 

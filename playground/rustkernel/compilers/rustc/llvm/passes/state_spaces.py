@@ -12,6 +12,10 @@ _SHARED_MARKER = "@__rustkernel_shared"
 _SHARED_STATIC = re.compile(
     rf'^(@\S+) = [\w ]*global <{{ ptr, \[16 x i8\] }}> <{{ ptr {_SHARED_MARKER}, \[16 x i8\] c"([^"]*)" }}>.*$', re.M
 )
+_BARRIER_MARKER = "@__rustkernel_barrier"
+_BARRIER_STATIC = re.compile(
+    rf"^(@\S+) = [\w ]*global (?:<\{{ [ptr, ]+\}}> <\{{ )?(?:ptr {_BARRIER_MARKER},? )+(?:\}}>, )?align 8.*$", re.M
+)
 _DYNAMIC_SHARED_CALL = re.compile(
     r"^( *\S+ = )[\w ]*call [\w ]*@__rustkernel_dynamic_shared\(i64 [a-z ]*(\d*)[^)]*\)(?: #\d+)?", re.M
 )
@@ -19,15 +23,17 @@ _CONSTANT_STATIC = re.compile(r"^@__rustkernel_const_(\w+) = [\w ]*?global ", re
 
 
 def lower_shared_arrays(ir: str) -> str:
-    """Turns each static that holds `SharedArray::UNINIT` into shared memory, under its Rust name."""
-    if _SHARED_MARKER not in ir:
+    """Turns each static that holds `SharedArray::UNINIT` or `Barrier::UNINIT` into shared memory, under its name."""
+    if _SHARED_MARKER not in ir and _BARRIER_MARKER not in ir:
         return ir
     replacements: dict[str, str] = {}
     names: set[str] = set()
 
-    def declare(static: re.Match[str]) -> str:
-        symbol, data = static[1], _unescape(static[2])
-        size, align = int.from_bytes(data[:8], "little"), int.from_bytes(data[8:], "little")
+    def declare_array(static: re.Match[str]) -> str:
+        data = _unescape(static[2])
+        return declare(static[1], int.from_bytes(data[:8], "little"), int.from_bytes(data[8:], "little"))
+
+    def declare(symbol: str, size: int, align: int) -> str:
         rust_name = re.sub(r"\W", "_", mangling.demangle(symbol.strip('@"')).split("::")[-1], flags=re.ASCII)
         # The `$` keeps the name apart from the kernels' names, and from PTX's own.
         name = next(unique for number in range(len(names) + 1) if (unique := f"{rust_name}${number}") not in names)
@@ -39,7 +45,9 @@ def lower_shared_arrays(ir: str) -> str:
             f"@{name} = internal addrspace(3) externally_initialized global [{max(size, 1)} x i8] undef, align {align}"
         )
 
-    return _replace_globals(_SHARED_STATIC.sub(declare, ir), replacements)
+    ir = _BARRIER_STATIC.sub(lambda static: declare(static[1], 8 * static[0].count(_BARRIER_MARKER), 8), ir)
+    ir = re.sub(rf"(?<!\n){_BARRIER_MARKER}\b", "null", ir)
+    return _replace_globals(_SHARED_STATIC.sub(declare_array, ir), replacements)
 
 
 def refuse_other_shared_arrays(ir: str, request: Request) -> str:
