@@ -13,6 +13,7 @@ from rustkernel.api.module import wrap
 from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.oxide import backend_errors, traps
 from rustkernel.compilers.simt import pipeline
+from rustkernel.isa import ptx_syntax
 from rustkernel.model.artifact import Cell, Request
 from rustkernel.runtime.compiled import CompiledModule
 from rustkernel.toolchain import oxide, rust
@@ -125,9 +126,9 @@ MIR = """fn kernel_00000000_k(_1: &[u32]) -> () {
 )
 def test_traps_become_panics_at_their_lines(length, message, device):
     request = Request((Cell("cell", CELL),), "oxide", "sm_70")
-    artifact = pipeline.finish(
-        Crate(request), "a test", traps.mark_panics(PTX, IR, MIR, request.cells), [], "", None, str
-    )
+    module = ptx_syntax.read(PTX)
+    traps.mark_panics(module, IR, MIR, request.cells)
+    artifact = pipeline.finish(Crate(request), "a test", module, [], "", None, str)
     with pytest.raises(rk.KernelPanic, match=message) as caught:
         wrap(CompiledModule([artifact])).k[1, 1](poison(length, dtype="u4"))
     assert caught.value.line == 3 + length
@@ -145,9 +146,11 @@ def messages_by_block(checks, mir):
     ir += '!1 = !DIFile(filename: "cell", directory: "")\n!2 = distinct !DISubprogram(name: "k", file: !1)\n'
     for n, line in enumerate(checks):
         ir += f"!{n + 10} = !DILocation(line: {line}, column: 13, scope: !2)\n"
-    ptx = ".entry k()\n" + "".join(f"$L__BB0_{n}: // %trap{n}\n\ttrap; exit;\n" for n in range(len(checks)))
+    ptx = ".entry k() {\n" + "".join(f"$L__BB0_{n}: // %trap{n}\n\ttrap; exit;\n" for n in range(len(checks)))
     body = "".join(f"        {MIR_LINES[kind]} // scope 0 at cell:{line}:13: {line}:20\n" for kind, line in mir)
-    marked = traps.mark_panics(ptx, ir, f"fn kernel_00000000_k() -> () {{\n{body}}}\n", [Cell("cell", cell)])
+    module = ptx_syntax.read(ptx)
+    traps.mark_panics(module, ir, f"fn kernel_00000000_k() -> () {{\n{body}}}\n", [Cell("cell", cell)])
+    marked = ptx_syntax.write(module)
     return [(message, int(line)) for line, message in re.findall(r"cell:(\d+):\d+\n\tpanic.begin 0, 0, (.*)", marked)]
 
 

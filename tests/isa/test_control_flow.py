@@ -37,6 +37,10 @@ def test_only_an_edge_on_a_cycle_goes_backwards_and_each_such_edge_closes_a_loop
                 assert {block, successor} <= loops[successor]
 
 
+def test_a_branch_joins_where_all_of_its_paths_meet():
+    assert control_flow.joins([[1, 2], [3], [2, 3], [4, 5], [], []]) == {0: 3, 1: 3, 2: 3}
+
+
 @pytest.mark.parametrize(
     ("successors", "loops"),
     [
@@ -67,4 +71,38 @@ def test_loops_are_found_outermost_first(successors, loops):
 def test_a_loop_spins_only_if_another_thread_can_end_it(body, spins):
     text = f".entry k() {{ again: {body} setp.ne.u32 %p, %r, 8; @%p bra again; ret; panic: trap; }}"
     function = ptx.parse(text).functions["k"]
-    assert spin_loops.back_branches(function) == ({len(function.body) - 3} if spins else set())
+    assert spin_loops.back_edges(function) == ({(len(function.body) - 3, 0)} if spins else set())
+
+
+WAIT = "mbarrier.try_wait.parity.shared.b64 %w, [%a], %phase;"
+COUNT = "add.u32 %i, %i, 1; setp.lt.u32 %p, %i, 8;"
+SWAP = "atom.cas.b32 %seen, [%a], %old, %new; setp.ne.b32 %p, %seen, %old;"
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"),
+    [
+        (f"inner: {WAIT} @!%w bra inner; xor.b32 %phase, %phase, 1; {COUNT}", {"inner"}),
+        (f"{WAIT} @%w bra done; inner: {WAIT} @!%w bra inner; done: {COUNT}", {"inner"}),
+        (f"bra inner; pause: nanosleep.u32 9; inner: {WAIT} @!%w bra pause; bar.sync 0; {COUNT}", {"inner"}),
+        (
+            "inner: ld.volatile.u32 %r, [%a]; setp.eq.u32 %q, %r, 0; @%q bra inner; setp.ne.u32 %p, %r, 2;",
+            {"inner", "outer"},
+        ),
+        ("inner: ld.volatile.u32 %r, [%a]; add.u32 %s, %s, %r; @%q bra inner; setp.ne.u32 %p, %s, 2;", {"outer"}),
+        (f"{WAIT} @!%w bra skip; mov.pred %p, 0; skip:", {"outer"}),
+        (f"{WAIT} @!%w bra outer; {COUNT}", {"outer"}),
+        ("ld.volatile.u32 %r, [%a]; st.local.u32 [%b], %r; ld.local.u32 %s, [%b]; setp.ne.u32 %p, %s, 2;", {"outer"}),
+        (f"add.f32 %new, %old, %x; {SWAP} mov.b32 %old, %seen;", set()),
+        (f"{SWAP} and.b32 %old, %seen, -2;", {"outer"}),
+        (f"{SWAP} mov.b32 %old, %seen; setp.ne.b32 %p, %seen, 1;", {"outer"}),
+    ],
+    ids=[
+        *("pipeline", "peeled wait", "back-off", "value of a wait", "sum of flags", "flag set by a branch"),
+        *("counted successes", "through local memory", "lock-free", "lock bit", "swap as a load"),
+    ],
+)
+def test_only_the_loops_whose_end_depends_on_the_wait_spin(body, headers):
+    text = f".entry k() {{ mov.u32 %i, 0; outer: mov.u32 %t, 0; {body} @%p bra outer; ret; }}"
+    function = ptx.parse(text).functions["k"]
+    assert {header for _, header in spin_loops.back_edges(function)} == {function.labels[name] for name in headers}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import rustkernel as rk
 from fuzzing import damaged, seeded
 from rustkernel.errors import Place
-from rustkernel.isa import ptx, spin_loops
+from rustkernel.isa import ptx, ptx_syntax, spin_loops
 from rustkernel.isa.ptx import Instruction, Variable
 from support import build
 
@@ -85,6 +85,28 @@ def test_a_kernel_uses_what_its_callees_use():
     assert (program.may_recurse("k"), program.may_recurse("recurses")) == (False, True)
 
 
+def shape(program):
+    return program.variables, {name: (one.body, one.labels, one.registers) for name, one in program.functions.items()}
+
+
+def test_a_printed_module_is_the_same_program_and_prints_the_same_again():
+    printed = ptx_syntax.write(ptx_syntax.read(MODULE))
+    assert shape(ptx.parse(printed)) == shape(ptx.parse(MODULE))
+    assert ptx_syntax.write(ptx_syntax.read(printed)) == printed
+    assert "\n\t@!%p ld.global.v2.u32 \t{%r0, %r1}, [%a + 8]; // ret;\n" in printed
+
+
+def test_comments_and_line_breaks_inside_a_statement_do_not_end_it():
+    (instruction,) = body_of("@ !%p // a; b\n add.u32 %r, /* ; */ %s, // }\n 1;").body
+    assert instruction == Instruction("add", ("u32",), ("%r", "%s", "1"), "!%p")
+
+
+def test_the_compilers_program_is_what_its_text_parses_to():
+    text = str(next(iter(build("unsound").kernels.values())).ptx)
+    assert ptx_syntax.write(ptx_syntax.read(text)) == text
+    assert shape(ptx.parse(text)) == shape(ptx.resolve(ptx_syntax.read(text)))
+
+
 def test_names_in_nested_braces_do_not_clash():
     block = "{ .reg .pred %p; again: @%p bra again; }"
     function = body_of(f".reg .pred %p; {block} {block} @%p ret;")
@@ -123,5 +145,5 @@ def test_damaged_ptx_is_either_parsed_or_unsupported(text):
         program = ptx.parse(text)
         for name, function in program.functions.items():
             assert all(0 <= position <= len(function.body) for position in function.labels.values())
-            assert spin_loops.back_branches(function) <= set(range(len(function.body)))
+            assert all(max(edge) < len(function.body) for edge in spin_loops.back_edges(function))
             assert program.shared_bytes(name) >= 0

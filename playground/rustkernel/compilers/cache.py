@@ -34,7 +34,7 @@ _SHAPING_CODE = {
         "crate device_source diagnostics inputs source_tree advice/* cutile/**/* oxide/**/* rustc/**/* simt/**/* "
         "snippets/*"
     ),
-    "isa": "control_flow cubin ptx spin_loops tile_ir",
+    "isa": "control_flow cubin ptx ptx_syntax spin_loops tile_ir",
     "model": "architectures artifact excerpts record_layouts rust_parser signature tensor_maps",
     "syntax": (
         "attributes cfg constants contracts edits grid_constants host host_names inlining item_graph kernels links "

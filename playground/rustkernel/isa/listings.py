@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rustkernel.isa import ptx, tile_ir
+from rustkernel.isa import ptx, ptx_syntax, tile_ir
+from rustkernel.isa.ptx_syntax import Brace, Directive, Module, Statement
 from rustkernel.model.artifact import Artifact
 
 Line = tuple[int, int] | None
 """A cell's index and a line number in that cell, or None for code that has no source line."""
 
 # These comments begin snippets/panic_begin.ptx and panic_item.ptx. Saved modules contain them, so they cannot change.
-_PANIC_SNIPPET = re.compile(r"^\t\{ // (?:(?P<begin>Claims the panic)|Notes a piece).*?\}$", re.M | re.S)
-_PTX_FUNCTION = re.compile(r"^[^\n]*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*\{.*?^\}", re.M | re.S)
+_PANIC_BEGIN, _PANIC_ITEM = "// Claims the panic", "// Notes a piece"
 _TILE_OPERATION_NAME = re.compile(r"^\s*(?:%[^=]*= )?(?:cuda_tile\.)?(\w*)")
 _SASS_LOCATION = re.compile(r'\s*//## File "(?:.*/)?(?P<file>.*?)", line (?P<line>\d+)')
 _SASS_STATEMENT = re.compile(r"\s*/\*\w+\*/\s*(?P<instruction>.*?)\s*;|(?P<label>\.L_\w+:)")
@@ -30,19 +30,27 @@ class Passage(NamedTuple):
 def of_ptx(artifact: Artifact, entry: str) -> list[Passage]:
     """Lists a kernel and the functions that it calls. The code that records a panic is shortened to a comment."""
     names = {function.name for function in ptx.parse(artifact.ptx).reachable(entry)}
-    text = _PANIC_SNIPPET.sub(lambda snippet: "\t// record the panic" if snippet["begin"] else "", artifact.ptx)
+    functions = ptx_syntax.functions(ptx_syntax.read(artifact.ptx))
+    shown = (statement for header, body in functions if header.name in names for statement in _abridged(body))
+    return _group(
+        ((place.cell, place.line) if place else None, re.sub(r" ?\t", " ", re.sub(r"^\t", "  ", line)))
+        for place, line in ptx_syntax.lines(shown)
+        if line and not line.startswith("\t.loc\t")
+    )
 
-    def with_source_lines(function: str) -> Iterator[tuple[Line, str]]:
-        source_line: Line = None
-        for line in function.split("\n"):
-            if loc := ptx.LOC.match(line):
-                place = ptx.place_of_loc(loc)
-                source_line = (place.cell, place.line) if place else None
-            elif line.strip() and not line.lstrip().startswith(".reg"):
-                yield source_line, re.sub(r"^\t", "  ", line).replace(" \t", " ").replace("\t", " ")
 
-    functions = (function[0] for function in _PTX_FUNCTION.finditer(text) if function[1] in names)
-    return _group(itertools.chain.from_iterable(map(with_source_lines, functions)))
+def _abridged(function: Module) -> Iterator[Statement]:
+    """Yields a function's statements, without its registers' declarations and the code that records a panic."""
+    is_in_panic = False
+    for statement in function:
+        if is_in_panic:
+            is_in_panic = not isinstance(statement, Brace)
+        elif statement.comment.startswith((_PANIC_BEGIN, _PANIC_ITEM)):
+            is_in_panic = True
+            if statement.comment.startswith(_PANIC_BEGIN):
+                yield Statement(comment="// record the panic")
+        elif not (isinstance(statement, Directive) and statement.text.startswith(".reg")):
+            yield statement
 
 
 def of_tile_ir(artifact: Artifact) -> list[Passage]:

@@ -1,5 +1,6 @@
-"""A parser for PTX text. It knows the grammar, but not what any instruction does."""
+"""Resolves PTX statements into functions and variables. It knows the grammar, but not what any instruction does."""
 
+import collections
 import functools
 import math
 import re
@@ -7,31 +8,19 @@ import urllib.parse
 from dataclasses import dataclass, field
 
 from rustkernel.errors import Place, Unsupported
+from rustkernel.isa import ptx_syntax
+from rustkernel.isa.ptx_syntax import Brace, Directive, Header, Label, Loc, Marker, Module, Operation, Statement
 
-LOC = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)\s+(\d+)")
-"""Matches a `.loc` directive, and captures its file number, line and column."""
-
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_STATEMENT = re.compile(
-    r"""\s*(?:
-        (?P<line>\.(?:version|target|address_size|file|loc)\b[^\n]*)
-      | (?P<section>\.section[^{]*\{[^}]*\})
-      | (?P<brace>[{}])
-      | (?P<label>[\w$%]+)\s*:(?!:)
-      | (?P<function>(?:\.(?:visible|extern|weak)\s+)*\.(?:entry|func)\b[^{;]*);?
-      | (?P<other>[^;]*);
-    )""",
-    re.VERBOSE,
-)
 _FUNCTION = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$%]+)\s*(?:\(([^)]*)\))?(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"((?:\.\w+(?:\s+\d+)?\s*)+)([^=]*)(?:=(.*))?", re.DOTALL)
 _DECLARATOR = re.compile(r"([\w$%]+)\s*(?:<(\d+)>)?((?:\s*\[\d*\])*)")
-_INSTRUCTION = re.compile(r"(?:@(!?)\s*([\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.DOTALL)
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,])+")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_$%][\w$]*")
 _TYPE = re.compile(r"pred|(?:[bsuf]|bf)(\d+)(x2)?")
 _MAX_REGISTERS = 1 << 20
 _STATE_SPACES = ("reg", "param", "global", "const", "shared", "local")
+_IGNORED_DIRECTIVES = (".pragma", ".alias")
+_MAX_CACHED_PROGRAMS = 16
 
 
 @dataclass(frozen=True)
@@ -85,6 +74,8 @@ class Function:
     registers: dict[str, str] = field(default_factory=dict)
     """The type of each register."""
     variables: dict[str, Variable] = field(default_factory=dict)
+    statements: list[Operation] = field(default_factory=list)
+    """The statement that each instruction of `body` was resolved from."""
 
     @functools.cached_property
     def mentions(self) -> set[str]:
@@ -159,40 +150,47 @@ def file_label(name: str) -> str:
     return urllib.parse.quote(name, safe="")
 
 
-def place_of_loc(loc: re.Match[str]) -> Place | None:
-    """Returns the source position in a match of `LOC`. File N is the cell with index N - 1, and line 0 means none."""
-    file, line, column = map(int, loc.groups())
-    return Place(file - 1, line, column) if line else None
+_programs = collections.OrderedDict[str, Program]()
 
 
-@functools.lru_cache(maxsize=16)
 def parse(text: str) -> Program:
     """Parses a whole PTX module. The result is cached and shared, so callers must not change it."""
+    program = _programs.pop(text, None) or resolve(ptx_syntax.read(text))
+    remember(text, program)
+    return program
+
+
+def remember(text: str, program: Program) -> None:
+    """Spares `parse` its work on a text that was printed from the statements of `program`."""
+    _programs[text] = program
+    if len(_programs) > _MAX_CACHED_PROGRAMS:
+        _programs.popitem(last=False)
+
+
+def resolve(module: Module) -> Program:
+    """Returns the program that these statements make up."""
     try:
-        return _parse(text)
+        return _resolve(module)
     except ValueError:
         raise _unreadable("a number in it is too long") from None
 
 
-def _parse(text: str) -> Program:
-    text = _STRING_OR_COMMENT.sub(lambda token: token[0] if token[0].startswith('"') else " ", text).rstrip()
-    program, position = Program(), 0
+def _resolve(module: Module) -> Program:
+    program = Program()
     body: _BodyParser | None = None
-    while position < len(text):
-        match = _STATEMENT.match(text, position)
-        if not match:
-            raise _unreadable(text[position:])
-        position = match.end()
+    for statement in module:
         if body is not None:
-            if body.parse_statement(match):
+            if body.add(statement):
                 program.functions[body.function.name] = body.function
                 body = None
-        elif match["function"]:
-            function = _parse_header(match["function"])
+        elif isinstance(statement, Header):
+            function = _parse_header(statement.text.removesuffix(";"))
             program.external.add(function.name)
-            body = None if match[0].endswith(";") else _BodyParser(function)
-        elif match["other"] and not match["other"].startswith((".pragma", ".alias")):
-            program.variables.update((variable.name, variable) for variable in _parse_variables(match["other"]))
+            body = _BodyParser(function) if statement.has_body else None
+        elif isinstance(statement, Operation):
+            raise _unreadable(str(statement))
+        elif isinstance(statement, Directive) and statement.text and not statement.text.startswith(_IGNORED_DIRECTIVES):
+            program.variables.update((variable.name, variable) for variable in _parse_variables(statement.text))
     if body is not None:
         raise _unreadable(f"the end of {body.function.name}")
     program.external -= program.functions.keys()
@@ -210,26 +208,25 @@ class _BodyParser:
         self.scope_count = 0
         self.label = ""
 
-    def parse_statement(self, match: re.Match[str]) -> bool:
-        """Parses one statement, and returns whether that statement closes the function."""
-        if match["brace"] == "{":
+    def add(self, statement: Statement) -> bool:
+        """Adds one statement, and returns whether that statement closes the function."""
+        if isinstance(statement, Operation) and self.scopes:
+            self._add_instruction(statement)
+        elif isinstance(statement, Loc):
+            self.place = statement.place
+        elif isinstance(statement, Brace) and statement.text == "{":
             self.scopes.append((len(self.function.body), {}))
             self.scope_count += 1
-        elif not self.scopes or match["function"]:
-            raise _unreadable(match[0])
-        elif match["brace"]:
+        elif isinstance(statement, Header | Marker) or (not self.scopes and str(statement)):
+            raise _unreadable(str(statement))
+        elif isinstance(statement, Brace):
             self._rename_since(*self.scopes.pop())
             return not self.scopes
-        elif match["label"]:
-            self.label = self._declare(match["label"])
+        elif isinstance(statement, Label):
+            self.label = self._declare(statement.name)
             self.function.labels[self.label] = len(self.function.body)
-        elif match["line"] and (loc := LOC.match(match["line"])):
-            self.place = place_of_loc(loc)
-        elif statement := (match["other"] or "").strip():
-            if statement.startswith("."):
-                self._parse_directive(statement)
-            else:
-                self._parse_instruction(statement)
+        elif isinstance(statement, Directive) and statement.text:
+            self._parse_directive(statement.text)
         return False
 
     def _parse_directive(self, statement: str) -> None:
@@ -245,14 +242,11 @@ class _BodyParser:
                 else:
                     self.function.variables[self._declare(variable.name)] = variable
 
-    def _parse_instruction(self, statement: str) -> None:
-        match = _INSTRUCTION.fullmatch(statement)
-        if not match:
-            raise _unreadable(statement)
-        op, *modifiers = match[3].split(".")
-        operands = tuple(_OPERAND.findall("".join(match[4].split())))
-        guard = match[1] + match[2] if match[2] else None
-        self.function.body.append(Instruction(op, tuple(modifiers), operands, guard, self.place))
+    def _add_instruction(self, statement: Operation) -> None:
+        op, *modifiers = statement.opcode.split(".")
+        operands = tuple(_OPERAND.findall(statement.operands.replace(" ", "")))
+        self.function.body.append(Instruction(op, tuple(modifiers), operands, statement.guard, self.place))
+        self.function.statements.append(statement)
 
     def _declare(self, name: str) -> str:
         """Returns the name to use for a declaration, which is made unique if it is inside nested braces."""

@@ -14,6 +14,7 @@ from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.oxide import backend_errors, problems, source_lines, traps
 from rustkernel.compilers.oxide.positions import Positions, with_cell_names
 from rustkernel.compilers.simt import layouts, pipeline
+from rustkernel.isa import ptx_syntax
 from rustkernel.model import architectures
 from rustkernel.model.artifact import Artifact, Request
 from rustkernel.syntax import grid_constants
@@ -45,7 +46,8 @@ def build(request: Request) -> Artifact:
         backend_errors.refuse_crash(crate, result)
         outputs = {file.name: file.read_text() for file in out_dir.glob("cell.*") if file.suffix != ".o"}
         mir, ir, ptx = (outputs.get(f"cell.{suffix}", "") for suffix in ("mir", "ll", "ptx"))
-        ir, ptx = with_cell_names(ir, ptx, crate.names_by_path())
+        module = ptx_syntax.read(ptx)
+        ir = with_cell_names(ir, module, crate.names_by_path())
         warnings = crate.check_diagnostics(
             result, install.version, lambda error: backend_errors.improve(error, crate, install, ir)
         )
@@ -53,7 +55,7 @@ def build(request: Request) -> Artifact:
         problems.refuse_local_shared_arrays(crate)
         warnings += problems.printf_warnings(crate)
 
-        ptx = Positions(ir, request.cells).restore_paths(ptx)
-        ptx = traps.mark_panics(ptx, ir, mir, request.cells)
-        ptx = source_lines.restore(ptx, ir, request.cells)
-        return pipeline.finish(crate, install.version, ptx, warnings, ir, wait_for_layouts(), expand_macros)
+        Positions(ir, request.cells).restore_paths(module)
+        traps.mark_panics(module, ir, mir, request.cells)
+        source_lines.restore(module, ir, request.cells)
+        return pipeline.finish(crate, install.version, module, warnings, ir, wait_for_layouts(), expand_macros)

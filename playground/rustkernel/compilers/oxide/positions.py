@@ -2,22 +2,25 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rustkernel.compilers.simt import line_info
 from rustkernel.compilers.simt.ir_metadata import Metadata, unescape
 from rustkernel.errors import Place
+from rustkernel.isa.ptx_syntax import Loc, Module
 from rustkernel.model.artifact import Cell
 
 _FRAME = re.compile(r"(?:(?<=// )|(?<=@\[ ))([^\n]+?):(\d+):(\d+)(?= [@\]]|$)")
 _FILE_NODE = re.compile(r'!DIFile\(filename: "(?P<name>[^"]*)", directory: "(?P<folder>[^"]*)"')
-_LOC_LINE = re.compile(r"^\s*\.loc.*", re.M)
 
 
-def with_cell_names(ir: str, ptx: str, names_by_path: Mapping[str, str]) -> tuple[str, str]:
-    """Puts the cells' names in place of their scratch paths, because cuda-oxide ignores `--remap-path-prefix`."""
+def with_cell_names(ir: str, module: Module, names_by_path: Mapping[str, str]) -> str:
+    """Puts the cells' names in place of their scratch paths, because cuda-oxide ignores `--remap-path-prefix`.
+
+    Edits the PTX in place, and returns the new IR.
+    """
     if not names_by_path:
-        return ir, ptx
+        return ir
 
     def rename_file(node: re.Match[str]) -> str:
         name = names_by_path.get(posixpath.normpath(unescape(posixpath.join(node["folder"], node["name"]))))
@@ -34,7 +37,15 @@ def with_cell_names(ir: str, ptx: str, names_by_path: Mapping[str, str]) -> tupl
     def rename_frame(frame: re.Match[str]) -> str:
         return f"{last_parts.get(frame[1], frame[1])}:{frame[2]}:{frame[3]}"
 
-    return _FILE_NODE.sub(rename_file, ir), _LOC_LINE.sub(lambda line: _FRAME.sub(rename_frame, line[0]), ptx)
+    _rewrite_frames(module, rename_frame)
+    return _FILE_NODE.sub(rename_file, ir)
+
+
+def _rewrite_frames(module: Module, rewrite: Callable[[re.Match[str]], str]) -> None:
+    """Rewrites each inlined frame that llc lists in the comment of a `.loc`."""
+    for statement in module:
+        if isinstance(statement, Loc):
+            statement.comment = _FRAME.sub(rewrite, statement.comment)
 
 
 class Positions:
@@ -54,14 +65,14 @@ class Positions:
         path = self._path(node)
         return any(cell.name == path for cell in self._cells)
 
-    def restore_paths(self, ptx: str) -> str:
+    def restore_paths(self, module: Module) -> None:
         """Gives each file in the comments of `.loc` directives its whole path.
 
         The comments have only the last part, which `a/mod.rs` shares with `b/mod.rs`, and a user's `thread.rs` with
         `cuda_device`'s. The line and the column tell them apart.
         """
         if not any(cell.is_file for cell in self._cells):
-            return ptx
+            return
         paths: dict[tuple[str, str, str], str] = {}
         for node, text in self._metadata.nodes.items():
             if "!DILocation(" in text or "!DISubprogram(" in text:
@@ -73,7 +84,7 @@ class Positions:
         def whole_frame(frame: re.Match[str]) -> str:
             return f"{paths.get((frame[1], frame[2], frame[3]), frame[1])}:{frame[2]}:{frame[3]}"
 
-        return _LOC_LINE.sub(lambda directive: _FRAME.sub(whole_frame, directive[0]), ptx)
+        _rewrite_frames(module, whole_frame)
 
     def _path(self, node: str) -> str:
         """Returns the file of a location or a scope. A cell's path is its name."""

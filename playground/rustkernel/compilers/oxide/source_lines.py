@@ -14,22 +14,21 @@ from tree_sitter import Node
 from rustkernel.compilers.oxide.positions import Positions
 from rustkernel.compilers.simt import line_info
 from rustkernel.errors import Place
+from rustkernel.isa import ptx_syntax
+from rustkernel.isa.ptx_syntax import Header, Label, Loc, Module, Operation
 from rustkernel.model.artifact import Cell
 from rustkernel.syntax import tree
 
-# The groups of these two patterns name the kinds. One matches PTX instructions, and the other Rust functions.
-_INSTRUCTION = re.compile(
-    r"\s*(?:(?P<barrier>bar(?:rier)?(?:\.cta)?\.sync)|(?P<store>st\.(?!param|local))|(?P<load>ld\.volatile)"
-    r"|(?P<warp>shfl|vote|match|redux)|(?P<atomic_update>atom\.|red\.)|(?P<atomic_load>ld\.(?:relaxed|acquire)))"
+# The groups of these two patterns name the kinds. One matches PTX opcodes, and the other Rust functions.
+_OPCODE = re.compile(
+    r"(?P<barrier>bar(?:rier)?(?:\.cta)?\.sync)|(?P<store>st\.(?!param|local))|(?P<load>ld\.volatile)"
+    r"|(?P<warp>shfl|vote|match|redux)|(?P<atomic_update>atom\.|red\.)|(?P<atomic_load>ld\.(?:relaxed|acquire))"
 )
 _CALLEE = re.compile(
     r"(?P<barrier>sync_threads)|(?P<store>write\w*|store|set\w*|swap\w*|fill|copy\w*)|(?P<load>read_volatile)"
     r"|(?P<warp>(?:shuffle|ballot|match|redux|reduce)\w*|(?:any|all)(?:_sync)?|popc)"
     r"|(?P<atomic_update>fetch_\w+|compare_exchange\w*)|(?P<atomic_load>load)"
 )
-_BRANCH = re.compile(r"\s*(?:@\S+ )?bra(?:\.uni)?\s+(\S+);")
-# A directive of line 0 marks code that has no position.
-_POSITIONED = re.compile(r"\s*\.loc\s+\d+ [1-9]")
 _LOOP_HEADER = re.compile(r"\b(?:for|while)\b[^{]*$")
 # The number of recent positions from which a statement is looked for.
 _HISTORY_LENGTH = 8
@@ -51,27 +50,27 @@ class _Statement(NamedTuple):
         return place is not None and self.is_at_or_after(place) and place.line >= self.place.line
 
 
-def restore(ptx: str, ir: str, cells: Sequence[Cell]) -> str:
+def restore(module: Module, ir: str, cells: Sequence[Cell]) -> None:
     """Puts a `.loc` before each instruction that matches a statement, and repeats the previous `.loc` after it."""
     statements = [statement for index, cell in enumerate(cells) for statement in _statements(index, cell.text)]
-    lines = ptx.split("\n")
+    replacements: dict[ptx_syntax.Statement, Module] = {}
     storing_calls = _storing_library_calls(ir, cells)
     history: list[Place] = []
     history_at_label: dict[str, list[Place]] = {}
-    directive, current_place = "", None
-    for index, line in enumerate(lines):
-        if line.lstrip().startswith(".loc"):
-            directive, current_place = line, line_info.place_in_comment(line, cells)
+    directive, current_place = Loc(None), None
+    for index, item in enumerate(module):
+        if isinstance(item, Loc):
+            directive, current_place = item, line_info.place_in_comment(item.comment, cells)
             # For code that has no position, the backend gives column 1 of the function's first line.
             if current_place and (current_place.column > 1 or not history):
                 history.append(current_place)
-        elif line == "}":
+        elif isinstance(item, Header):
             history = []
-        elif branch := _BRANCH.match(line):
-            history_at_label.setdefault(branch[1], history[-_HISTORY_LENGTH:])
-        elif (label := line.partition(":")[0]) in history_at_label:
-            history, current_place = list(history_at_label[label]), None
-        elif instruction := _INSTRUCTION.match(line):
+        elif isinstance(item, Operation) and item.op == "bra":
+            history_at_label.setdefault(item.operands, history[-_HISTORY_LENGTH:])
+        elif isinstance(item, Label) and item.name in history_at_label:
+            history, current_place = list(history_at_label[item.name]), None
+        elif isinstance(item, Operation) and not item.guard and (instruction := _OPCODE.match(item.opcode)):
             kind = instruction.lastgroup
             # An atomic keeps its true position unless the optimiser has moved it.
             if kind in ("atomic_update", "atomic_load") and current_place and current_place.column > 1:
@@ -80,26 +79,26 @@ def restore(ptx: str, ir: str, cells: Sequence[Cell]) -> str:
             if kind not in ("store", "load") and _library_call(directive, cells):
                 continue
             statement = _next_statement([statement for statement in statements if statement.kind == kind], history)
-            if kind == "store" and (call := _enclosing_call(lines, index, storing_calls, bool(statement), cells)):
-                lines[index] = f"{line_info.llc_directive(cells, call)}\n{line}\n{directive}"
+            if kind == "store" and (call := _enclosing_call(module, index, storing_calls, bool(statement), cells)):
+                replacements[item] = [line_info.llc_directive(cells, call), item, directive]
             elif statement and not statement.contains(current_place):
-                lines[index] = f"{line_info.llc_directive(cells, statement.place)}\n{line}\n{directive}"
+                replacements[item] = [line_info.llc_directive(cells, statement.place), item, directive]
                 # One statement may compile to several stores, but to only one barrier.
                 next_line = statement.last_line + 1 if kind == "barrier" else statement.last_line
                 history.append(Place(statement.place.cell, next_line, 0))
-    return "\n".join(lines)
+    ptx_syntax.replace(module, replacements)
 
 
-def _library_call(directive: str, cells: Sequence[Cell]) -> Place | None:
+def _library_call(directive: Loc, cells: Sequence[Cell]) -> Place | None:
     """Returns the position of the call in a cell, if a `.loc` is in a library's function that was inlined there."""
-    innermost, is_inlined, _ = directive.partition(" @[")
+    innermost, is_inlined, _ = directive.comment.partition(" @[")
     if not is_inlined or line_info.place_in_comment(innermost, cells):
         return None
-    return line_info.place_in_comment(directive, cells)
+    return line_info.place_in_comment(directive.comment, cells)
 
 
 def _enclosing_call(
-    lines: Sequence[str], index: int, calls: Set[Place], has_statement: bool, cells: Sequence[Cell]
+    module: Module, index: int, calls: Set[Place], has_statement: bool, cells: Sequence[Cell]
 ) -> Place | None:
     """Returns the one of these library calls that the store at `index` is part of.
 
@@ -109,8 +108,8 @@ def _enclosing_call(
     if not calls:
         return None
     before, after = (
-        next((_library_call(lines[other], cells) for other in side if _POSITIONED.match(lines[other])), None)
-        for side in (range(index, -1, -1), range(index, len(lines)))
+        next((_library_call(item, cells) for item in side if isinstance(item, Loc) and item.place), None)
+        for side in (module[index::-1], module[index:])
     )
     return before if before in calls and (before == after or not has_statement) else None
 

@@ -9,6 +9,7 @@ A trap has neither, so they are recovered from three sources:
 From version 0.5, the backend also checks the index of a `SharedArray`. The MIR shows that only as a call of `index`.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from tree_sitter import Node
 from rustkernel.compilers.oxide.positions import Positions
 from rustkernel.compilers.simt import line_info
 from rustkernel.errors import Place
+from rustkernel.isa import ptx, ptx_syntax
+from rustkernel.isa.ptx_syntax import Header, Label, Loc, Marker, Module, Operation, Statement
 from rustkernel.model.artifact import Cell
 from rustkernel.syntax import tree
 
@@ -30,9 +33,7 @@ _MIR_PANIC = re.compile(
 _MIR_SHARED_INDEX = re.compile(
     rf" +_\d+ = <[\w:]*SharedArray<.* as [\w:]*Index(?:Mut)?<usize>>::index.*// scope (?P<scope>\d+) {_MIR_SPAN}"
 )
-_TRAP = re.compile(r"\s*(?:trap;.*|call(?:\.uni)? __assertfail,.*)")
-# llc starts a basic block with a label, or a comment if nothing branches to it. The IR's label follows in a comment.
-_BLOCK_START = re.compile(r"(?:(?P<ptx_label>\$L__BB\w+):|// %bb\.\d+:)\s*(?:// %(?P<ir_label>\S+))?")
+_ASSERT_FUNCTION = "__assertfail"
 # The message for a MIR assertion or callee that contains each key.
 _MESSAGES = {
     "index out of bounds": "index out of bounds",
@@ -65,8 +66,8 @@ class _Panic:
     """Whether it is the index of a `SharedArray`, which the backend may or may not check."""
 
 
-def mark_panics(ptx: str, ir: str, mir: str, cells: Sequence[Cell]) -> str:
-    """Returns the PTX with a `panic.begin` marker and an `exit` in place of each trap. simt/panics.py expands those."""
+def mark_panics(module: Module, ir: str, mir: str, cells: Sequence[Cell]) -> None:
+    """Puts a `panic.begin` marker and an `exit` in place of each trap. simt/panics.py expands those."""
     functions = {
         path: _panics_in_mir(body, cells) for path, body in re.findall(r"^fn (.+?)\((.*?)^\}", mir, re.M | re.S)
     }
@@ -75,18 +76,20 @@ def mark_panics(ptx: str, ir: str, mir: str, cells: Sequence[Cell]) -> str:
     shared_indices = [panic for panics in functions.values() for panic in panics if panic.is_shared_index]
     panic_at: dict[Place | None, _Panic] = {panic.place: panic for panic in panic_in_block.values() if panic.place}
     shared_index_at: dict[Place | None, _Panic] = {panic.place: panic for panic in shared_indices if panic.place}
-    lines = re.sub(r"\.extern \.func __assertfail[^;]*;", "", ptx).split("\n")
-    branch_places = _branch_places(lines, cells)
+    branch_places = _branch_places(module, cells)
+    replacements: dict[Statement, list[Statement]] = {}
     function, label, branch = "", "", None
-    for index, line in enumerate(lines):
-        if header := re.search(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)", line):
-            function, label, branch = header[1], "", None
-        elif block := _BLOCK_START.match(line):
-            label = block["ir_label"] or ""
-            branch = condition_places.get((function, label)) or branch_places.get(block["ptx_label"] or index)
-        elif _TRAP.fullmatch(line):
+    for statement, following in itertools.pairwise(module):
+        if isinstance(statement, Header):
+            function, label, branch = statement.name, "", None
+            if function == _ASSERT_FUNCTION:
+                replacements[statement] = []
+        elif block := _block_name(statement):
+            label = "".join(re.findall(r"// %(?!bb\.\d+:)(\S+)", statement.comment)[:1])
+            branch = condition_places.get((function, label)) or branch_places.get(block)
+        elif _is_trap(statement):
             # Only the trap of a check is followed by `exit` on the same line.
-            is_check = "exit" in line
+            is_check = following.shares_line and str(following) == "exit;"
             # The last branch before a call that panics may be another panic's check, which passed.
             if not is_check and branch in panic_at and panic_at[branch].is_check:
                 branch = None
@@ -100,23 +103,41 @@ def mark_panics(ptx: str, ir: str, mir: str, cells: Sequence[Cell]) -> str:
             if place and re.match(r"#\[|(pub\S* |unsafe )*fn ", _text_at(cells, place)):
                 place = None
             text = (message or "the kernel panicked").replace("\n", "\\n")
-            lines[index] = f"{line_info.llc_directive(cells, place)}\n\tpanic.begin 0, 0, {text}\n\texit;"
-    return "\n".join(lines)
+            marker = Marker(f"panic.begin 0, 0, {text}")
+            replacements[statement] = [line_info.llc_directive(cells, place), marker, Operation("exit")]
+    ptx_syntax.replace(module, replacements)
 
 
-def _branch_places(lines: Sequence[str], cells: Sequence[Cell]) -> dict[str | int, Place | None]:
-    """Returns the position of the branch to each PTX block, keyed by the block's label or else by its line index."""
-    places: dict[str | int, Place | None] = {}
+def _is_trap(statement: Statement) -> bool:
+    """A guarded trap is the user's own assembly, which simt/panics.py deals with."""
+    if not isinstance(statement, Operation) or statement.guard:
+        return False
+    return statement.op == "trap" or (statement.op == "call" and _ASSERT_FUNCTION in ptx.names(statement.operands))
+
+
+def _block_name(statement: Statement) -> str | Statement | None:
+    """Returns what identifies the basic block that a statement starts, if it starts one.
+
+    llc starts a block with a label, or with a comment if nothing branches to it. The IR's label follows in a comment.
+    """
+    if isinstance(statement, Label):
+        return statement.name if statement.name.startswith("$L__BB") else None
+    return statement if statement.comment.startswith("// %bb.") else None
+
+
+def _branch_places(module: Module, cells: Sequence[Cell]) -> dict[str | Statement, Place | None]:
+    """Returns the position of the branch to each PTX block, by `_block_name`."""
+    places: dict[str | Statement, Place | None] = {}
     current = last_branch = None
-    for index, line in enumerate(lines):
-        if line.lstrip().startswith(".loc"):
-            current = line_info.place_in_comment(line, cells)
-        elif branch := re.match(r"\s*(?P<guard>@\S+ )?bra(?:\.uni)?\s+(?P<target>\S+);", line):
-            if branch["guard"] or current:
+    for statement in module:
+        if isinstance(statement, Loc):
+            current = line_info.place_in_comment(statement.comment, cells)
+        elif isinstance(statement, Operation) and statement.op == "bra":
+            if statement.guard or current:
                 last_branch = current
-            places.setdefault(branch["target"], last_branch)
-        elif block := _BLOCK_START.match(line):
-            places.setdefault(block["ptx_label"] or index, last_branch)
+            places.setdefault(statement.operands, last_branch)
+        elif block := _block_name(statement):
+            places.setdefault(block, last_branch)
     return places
 
 

@@ -17,6 +17,7 @@ from rustkernel.compilers.rustc import crashes, oxide_differences, unproved
 from rustkernel.compilers.rustc.llvm import passes, tools
 from rustkernel.compilers.rustc.llvm.passes import Stage, attributes
 from rustkernel.compilers.simt import layouts, pipeline
+from rustkernel.isa import ptx_syntax
 from rustkernel.model.artifact import Artifact, Request
 from rustkernel.toolchain import crates, process, rust, scratch
 
@@ -55,7 +56,8 @@ def build(request: Request) -> Artifact:
         type_layouts = wait_for_layouts()
 
         def finish(ptx: str) -> Artifact:
-            return pipeline.finish(crate, toolchain.version, ptx, warnings, lowered_ir, type_layouts, expand_macros)
+            module = ptx_syntax.read(ptx)
+            return pipeline.finish(crate, toolchain.version, module, warnings, lowered_ir, type_layouts, expand_macros)
 
         artifact = finish(ptx)
         aliasing_ir = attributes.allow_aliasing(ir, artifact.signatures)

@@ -1,11 +1,7 @@
 """A GPU's limits on a kernel's parameters and static memory, which would otherwise show only when a driver loads it."""
 
-import contextlib
-import re
-
 from rustkernel.compilers.simt import targets
-from rustkernel.errors import Unsupported
-from rustkernel.isa import ptx
+from rustkernel.isa import ptx, ptx_syntax
 from rustkernel.model import architectures
 
 _MAX_STATIC_SHARED_BYTES = 48 << 10
@@ -13,15 +9,12 @@ _MAX_CONSTANT_BYTES = 64 << 10
 _MAX_PARAMETER_BYTES, _MAX_PARAMETER_BYTES_BEFORE_PTX_81 = 32764, 4096
 
 
-def allow_large_parameters(text: str) -> str:
+def allow_large_parameters(module: ptx_syntax.Module, program: ptx.Program) -> None:
     """Raises the PTX's `.version` to 8.1, if a kernel's parameters need that."""
-    if re.search(r"\.param [^\n]*\[\d{3,}\]", text):
-        # PTX that cannot be parsed is reported by a later step.
-        with contextlib.suppress(Unsupported):
-            entries = [function for function in ptx.parse(text).functions.values() if function.is_entry]
-            if any(_parameter_bytes(entry) > _MAX_PARAMETER_BYTES_BEFORE_PTX_81 for entry in entries):
-                return re.sub(r"^\.version (?:[67]\.\d|8\.0)$", ".version 8.1", text, flags=re.M)
-    return text
+    entries = (function for function in program.functions.values() if function.is_entry)
+    if any(_parameter_bytes(entry) > _MAX_PARAMETER_BYTES_BEFORE_PTX_81 for entry in entries):
+        version = ptx_syntax.setting(module, "version")
+        version.value = max(version.value, "8.1", key=float)
 
 
 def problem(program: ptx.Program, symbol: str, arch: str) -> str:

@@ -1,38 +1,52 @@
-"""Makes a thread leave a spin loop once another thread has panicked, since it may be waiting for that very thread."""
+"""Makes a thread leave a spin loop once another thread has panicked, since it may be waiting for that very thread.
 
-import re
+All of the code is on the loop's back edge, so a wait that succeeds at once runs none of it.
+"""
 
-from rustkernel.isa import ptx, spin_loops
+import dataclasses
+
+from rustkernel.compilers import snippets
+from rustkernel.isa import ptx, ptx_syntax, spin_loops
+from rustkernel.isa.ptx_syntax import Directive, Loc, Module, Operation, Statement
+from rustkernel.isa.spin_loops import COUNTER
 from rustkernel.model.record_layouts import PANIC_SYMBOL
 
-# The first two alternatives skip comments and strings.
-_BRANCH = re.compile(r'//[^\n]*|"[^"\n]*"|(?P<branch>(?:@!?\s*[\w$%]+\s+)?(?<![\w.$%])bra)(?=(?:\.uni)?\s+[\w$%]+\s*;)')
-# A branch's guard may be a register of the user's assembly, so these names must not be able to shadow one.
-_LEAVES, _PANICKED = "%__rustkernel_leaves", "%__rustkernel_panicked"
+# A thread reads the panic record once in this many iterations, when its 32-bit counter wraps round to zero.
+_ITERATIONS_PER_POLL = 256
 
 
-def add(text: str) -> str:
-    """Polls the panic record before each spin loop's back branch. A loop that ends at once pays for no load."""
-    if PANIC_SYMBOL not in text:
-        return text
-    back_branches = {function: spin_loops.back_branches(function) for function in ptx.parse(text).functions.values()}
-    if not any(back_branches.values()):
-        return text
-    # The branches come in the same order in the parsed functions as in the text.
-    needs_poll = (
-        position in positions
-        for function, positions in back_branches.items()
-        for position, instruction in enumerate(function.body)
-        if instruction.op == "bra"
-    )
+def add(module: Module, program: ptx.Program) -> bool:
+    """Adds the polls to the statements from which `program` was resolved. Returns whether any loop needed one."""
+    replacements: dict[Statement, list[Statement]] = {}
+    for header, statements in ptx_syntax.functions(module):
+        function = program.functions[header.name]
+        if edges := spin_loops.back_edges(function):
+            # The simulator takes the first instruction's position for that of the function's heading.
+            start = [
+                Directive(f".reg .b32 {COUNTER}"),
+                Loc(function.body[0].place),
+                Operation("mov.u32", f"{COUNTER}, 0"),
+            ]
+            opening = statements[1]
+            replacements[opening] = [opening, *start]
+        for position in {position for position, _ in edges}:
+            statement = function.statements[position]
+            targets = {target for source, target in edges if source == position}
+            replacements[statement] = _with_poll(statement, targets != {position + 1}, position + 1 in targets)
+    ptx_syntax.replace(module, replacements)
+    return bool(replacements)
 
-    def add_poll(token: re.Match[str]) -> str:
-        if not token["branch"] or not next(needs_poll, False):
-            return token[0]
-        guard = token["branch"].removesuffix("bra")
-        declare = f".reg .pred {_LEAVES}; .reg .b32 {_PANICKED}; mov.u32 {_PANICKED}, 0;"
-        load = f"{guard}ld.volatile.global.u32 {_PANICKED}, [{PANIC_SYMBOL}];"
-        leave = f"setp.ne.u32 {_LEAVES}, {_PANICKED}, 0; @{_LEAVES} exit;"
-        return f"{{ {declare}\n\t{load} {leave} }}\n\t{token[0]}"
 
-    return _BRANCH.sub(add_poll, text)
+def _with_poll(latch: Operation, jumps_back: bool, falls_back: bool) -> list[Statement]:
+    """Returns a loop's last instruction, with a poll on each way from it to the loop's header."""
+    if latch.op in ("bra", "brx") and (jumps_back or not latch.guard):
+        jump = dataclasses.replace(latch, guard=None, shares_line=False)
+        code = ptx_syntax.under_guard(latch.guard, [*_poll(), jump])
+    else:
+        code = [latch]
+    return [*code, *_poll()] if falls_back else code
+
+
+def _poll() -> list[Statement]:
+    step = (1 << 32) // _ITERATIONS_PER_POLL
+    return ptx_syntax.read(snippets.render("panic_poll.ptx", COUNTER=COUNTER, STEP=step, RECORD=PANIC_SYMBOL))

@@ -7,7 +7,8 @@ the message, and `panic.exit` ends the thread. model/record_layouts.py describes
 import re
 
 from rustkernel.compilers import snippets
-from rustkernel.isa.ptx import LOC, place_of_loc
+from rustkernel.isa import ptx_syntax
+from rustkernel.isa.ptx_syntax import Directive, Loc, Marker, Module, Operation, Statement
 from rustkernel.model.artifact import Site
 from rustkernel.model.record_layouts import (
     PANIC_BYTES,
@@ -17,46 +18,43 @@ from rustkernel.model.record_layouts import (
     PANIC_SYMBOL,
 )
 
-_MARKER = re.compile(r"\s*panic\.(begin|item) (\S+), (\S+), ?(.*)")
-_TRAPS = ("trap;", "trap; exit;")
-_EXIT = "\texit;"
-# The user's assembly may put an instruction's guard on a line of its own.
-_LONE_GUARD = re.compile(r"@!?\s*[\w$%]+\s*$")
+_MARKER = re.compile(r"panic\.(begin|item) (\S+), (\S+), ?(.*)")
 
 
-def expand(ptx: str) -> tuple[str, tuple[Site, ...]]:
+def expand(module: Module) -> tuple[Site, ...]:
     """Expands the panic markers and the traps in PTX that `line_info.map_to_cells` has rewritten.
 
-    Returns the new PTX, and the sites that its records refer to.
+    Returns the sites that the records refer to.
     """
     sites: dict[Site, int] = {}
-    lines, place = list[str](), None
+    expanded, place = Module(), None
 
-    def record(kind: str, site: Site, first: str = "0", second: str = "0") -> str:
-        return _recording_code(kind, sites.setdefault(site, len(sites)), first, second)
+    def record(kind: str, site: Site, first: str = "0", second: str = "0") -> list[Statement]:
+        return ptx_syntax.read(_recording_code(kind, sites.setdefault(site, len(sites)), first, second))
 
-    for line in ptx.split("\n"):
-        statement = line.strip()
-        if loc := LOC.fullmatch(line):
-            place = place_of_loc(loc)
-        if marker := _MARKER.fullmatch(line):
+    for statement in module:
+        if isinstance(statement, Loc):
+            place = statement.place
+        elif isinstance(statement, Marker) and statement.text.rstrip() == "panic.exit":
+            statement = Operation("exit")
+        if isinstance(statement, Marker) and (marker := _MARKER.fullmatch(statement.text)):
             kind, first, second, text = marker.groups()
-            site = Site(text.replace("\\n", "\n"), place if kind == "begin" else None)
-            lines.append(record(kind, site, first, second))
-        elif statement in (*_TRAPS, "exit;", "panic.exit") and lines[-1] == _EXIT and not _LONE_GUARD.search(lines[-2]):
-            # The thread has already exited, so this line is unreachable.
-            continue
-        elif statement == "panic.exit":
-            lines.append(_EXIT)
-        elif statement in _TRAPS and not _LONE_GUARD.search(lines[-1]):
-            lines += [record("begin", Site("the kernel trapped", place)), _EXIT]
-        else:
-            lines.append(line)
-    ptx = "\n".join(lines)
+            expanded += record(kind, Site(text.replace("\\n", "\n"), place if kind == "begin" else None), first, second)
+        elif not isinstance(statement, Operation) or statement.opcode not in ("trap", "exit"):
+            expanded.append(statement)
+        elif not _is_exit(expanded[-1]):
+            trap = statement.opcode == "trap" and record("begin", Site("the kernel trapped", place))
+            expanded += ptx_syntax.under_guard(statement.guard, [*trap, Operation("exit")]) if trap else [statement]
+    module[:] = expanded
     if sites:
-        declaration = f".visible .global .align 16 .b8 {PANIC_SYMBOL}[{PANIC_BYTES}];"
-        ptx = re.sub(r"^\.address_size \d+", lambda directive: f"{directive[0]}\n{declaration}", ptx, flags=re.M)
-    return ptx, tuple(sites)
+        declaration = Directive(f".visible .global .align 16 .b8 {PANIC_SYMBOL}[{PANIC_BYTES}]")
+        module.insert(module.index(ptx_syntax.setting(module, "address_size")) + 1, declaration)
+    return tuple(sites)
+
+
+def _is_exit(statement: Statement) -> bool:
+    """Returns whether every thread exits here, which makes the next instruction unreachable."""
+    return isinstance(statement, Operation) and statement.opcode == "exit" and not statement.guard
 
 
 def _recording_code(kind: str, site_index: int, first: str, second: str) -> str:
@@ -72,4 +70,4 @@ def _recording_code(kind: str, site_index: int, first: str, second: str) -> str:
         STRIDE=PANIC_ITEM_BYTES,
         HEADER=PANIC_HEADER_BYTES,
         TAIL=PANIC_HEADER_BYTES + 16,
-    ).rstrip()
+    )

@@ -18,7 +18,7 @@ from rustkernel.compilers.simt import (
 )
 from rustkernel.compilers.simt.layouts import Layouts
 from rustkernel.errors import Diagnostic, Unsupported
-from rustkernel.isa import ptx
+from rustkernel.isa import ptx, ptx_syntax
 from rustkernel.model.artifact import Artifact, Site
 from rustkernel.toolchain import nvidia
 
@@ -29,7 +29,7 @@ _LIBDEVICE_CALL = re.compile(r"@(?:__nv_|__rustkernel_maths_|cbrtf?\()")
 def finish(
     crate: Crate,
     version: str,
-    ptx_text: str,
+    module: ptx_syntax.Module,
     warnings: Sequence[Diagnostic],
     ir: str,
     layouts: Layouts | None,
@@ -40,19 +40,9 @@ def finish(
     `ir` is the compiler's LLVM IR from before libdevice was linked. `layouts` is None if every type is a plain one.
     `expand_macros` returns the source with its macros expanded, and is called only if a macro has made a kernel.
     """
-    sites: tuple[Site, ...] = ()
-    if ptx_text:
-        ptx_text = line_info.map_to_cells(ptx_text, crate.request.cells)
-        ptx_text = printing.replace_vprintf(ptx_text)
-        ptx_text, sites = panics.expand(ptx_text)
-        ptx_text = limits.allow_large_parameters(ptx_text)
-        ptx_text = ptxas_check.validate(ptx_text, crate)
-    try:
-        ptx_text = panic_polls.add(ptx_text)
-        program = ptx.parse(ptx_text)
-    except Unsupported as error:
-        message = f"{mangling.demangle_all(str(error))}. If that is inline assembly, write it in a simpler form"
-        raise crate.error(message, crate.place_of_first_kernel()) from None
+    program, sites = _edit(module, crate) if module else (ptx.Program(), ())
+    ptx_text = ptxas_check.validate(module, crate) if module else ""
+    ptx.remember(ptx_text, program)
     undefined.refuse(program, crate)
     kernel_signatures = signatures.read(crate, program, layouts, expand_macros)
     if not kernel_signatures and not crate.request.is_named:
@@ -68,3 +58,21 @@ def finish(
         statics=statics.describe(crate.root, program, ir, layouts),
         inputs=crate.inputs,
     )
+
+
+def _edit(module: ptx_syntax.Module, crate: Crate) -> tuple[ptx.Program, tuple[Site, ...]]:
+    """Edits the statements in place. Returns the program that they then make up, and its panic sites."""
+    line_info.map_to_cells(module, crate.request.cells)
+    printing.replace_vprintf(module)
+    sites = panics.expand(module)
+    try:
+        program = ptx.resolve(module)
+    except Unsupported as error:
+        # If the PTX is invalid, ptxas explains that better.
+        ptxas_check.validate(module, crate)
+        message = f"{mangling.demangle_all(str(error))}. If that is inline assembly, write it in a simpler form"
+        raise crate.error(message, crate.place_of_first_kernel()) from None
+    limits.allow_large_parameters(module, program)
+    if sites and panic_polls.add(module, program):
+        program = ptx.resolve(module)
+    return program, sites

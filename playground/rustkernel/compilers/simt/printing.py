@@ -4,18 +4,21 @@ The driver's `vprintf` writes to the process's stdout instead of the cell's, and
 there is too much.
 """
 
-import re
-
 from rustkernel.compilers import snippets
+from rustkernel.isa import ptx_syntax
+from rustkernel.isa.ptx_syntax import Header, Module, Operation
 from rustkernel.model.record_layouts import PRINT_BYTES, PRINT_CAPACITY_BYTES, PRINT_SYMBOL
 
-_DECLARATION = re.compile(r"^\.extern \.func\s*\([^)]*\)\s*vprintf\s*\([^)]*\)\s*;", re.M)
-_CALL = re.compile(r"(\scall[.\w]*\s+\([^;)]*\),\s*)vprintf(?=,)")
 
-
-def replace_vprintf(ptx: str) -> str:
+def replace_vprintf(module: Module) -> None:
     """Replaces the declaration of the driver's `vprintf` with our function and its log, and redirects the calls."""
-    if not _DECLARATION.search(ptx):
-        return ptx
+    headers = (statement for statement in module if isinstance(statement, Header))
+    declaration = next((header for header in headers if header.name == "vprintf" and not header.has_body), None)
+    if not declaration:
+        return
+    for statement in module:
+        if isinstance(statement, Operation) and statement.op == "call":
+            operands = (operand.strip() for operand in statement.operands.split(","))
+            statement.operands = ", ".join("__rustkernel_print" if name == "vprintf" else name for name in operands)
     definition = snippets.render("vprintf.ptx", LOG=PRINT_SYMBOL, SIZE=PRINT_BYTES, CAPACITY=PRINT_CAPACITY_BYTES)
-    return _DECLARATION.sub(lambda _: definition, _CALL.sub(r"\1__rustkernel_print", ptx))
+    ptx_syntax.replace(module, {declaration: ptx_syntax.read(definition)})

@@ -3,8 +3,10 @@
 import re
 
 from rustkernel.compilers.crate import Crate
-from rustkernel.compilers.simt import line_info, mangling, targets
+from rustkernel.compilers.simt import mangling, targets
 from rustkernel.errors import Place
+from rustkernel.isa import ptx_syntax
+from rustkernel.isa.ptx_syntax import Module, Setting
 from rustkernel.model import architectures
 from rustkernel.syntax import tree
 from rustkernel.toolchain import nvidia
@@ -17,9 +19,10 @@ _NEEDS_VERSION = re.compile(r"requires PTX ISA \.version (\d+\.\d+) or later")
 _MILESTONES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_120a")
 
 
-def validate(ptx: str, crate: Crate) -> str:
-    """Raises if ptxas rejects the PTX. Returns the PTX, with a later `.version` if an instruction needs one."""
+def validate(module: Module, crate: Crate) -> str:
+    """Raises if ptxas rejects the PTX. Returns its text, with a later `.version` if an instruction needs one."""
     sources = [*crate.texts, *crate.included_files().values()]
+    ptx = ptx_syntax.write(module)
     is_doubtful = any(map(_MAY_BE_INVALID.search, sources)) or _RECENT_INSTRUCTION.search(ptx)
     if not is_doubtful or not nvidia.find(nvidia.PTXAS):
         return ptx
@@ -27,41 +30,43 @@ def validate(ptx: str, crate: Crate) -> str:
     if not errors:
         return ptx
     if required := _NEEDS_VERSION.search(errors):
-        return validate(re.sub(r"^\.version .*", f".version {required[1]}", ptx, flags=re.M), crate)
+        ptx_syntax.setting(module, "version").value = required[1]
+        return validate(module, crate)
     line, message = re.findall(r"(?:line (\d+); )?(?:error|fatal) +: (.*)", errors)[0]
-    place = _source_place(ptx, int(line), crate) if line else None
+    place = _source_place(module, int(line), crate) if line else None
     place = place or crate.place_of_first_kernel()
     advice = "Check the instruction and the types of its operands against the PTX ISA"
     if ".target" in message:
-        arch = _accepting_architecture(ptx, crate.request.arch)
+        arch = _accepting_architecture(module, crate.request.arch)
         advice = targets.advice(arch) if arch else "Compile it for an architecture that has this instruction"
     message = mangling.demangle_all(message).rstrip(".")
     raise crate.error(f"ptxas rejects this for {crate.request.arch}: {message}. {advice}", place)
 
 
-def _accepting_architecture(ptx: str, arch: str) -> str | None:
+def _accepting_architecture(module: Module, arch: str) -> str | None:
     """Returns an architecture for which ptxas accepts the PTX. The `a` form of `arch` is tried first."""
     number = architectures.number(arch)
     own = [f"sm_{number}a"] if number >= 90 else []
     # An instruction of an `a` target may be missing from later ones, so the earlier milestones are tried last.
     milestones = sorted(_MILESTONES, key=lambda name: architectures.number(name) < number)
-    version = max(re.findall(r"^\.version (\S+)", ptx, re.M)[0], "8.8", key=float)
+    version, target = (ptx_syntax.setting(module, name) for name in ("version", "target"))
     for candidate in dict.fromkeys([*own, *milestones]):
-        retargeted = re.sub(
-            r"^\.version .*\n\s*\.target \w+", f".version {version}\n.target {candidate}", ptx, flags=re.M
-        )
-        if candidate != arch and not nvidia.ptxas_errors(retargeted, candidate):
+        retargeted = module.copy()
+        later_version = Setting("version", max(version.value, "8.8", key=float))
+        ptx_syntax.replace(retargeted, {version: [later_version], target: [Setting("target", candidate)]})
+        if candidate != arch and not nvidia.ptxas_errors(ptx_syntax.write(retargeted), candidate):
             return candidate
     return None
 
 
-def _source_place(ptx: str, line: int, crate: Crate) -> Place | None:
+def _source_place(module: Module, line: int, crate: Crate) -> Place | None:
+    place, text = list(ptx_syntax.lines(module))[:line][-1]
     # cuda-oxide gives inline PTX no `.loc`, so first look for the one `ptx_asm!` that contains the instruction.
-    instruction = re.findall(r"[a-z][\w.]*|$", ptx.split("\n")[line - 1])[0]
+    instruction = re.findall(r"[a-z][\w.]*|$", text)[0]
     calls = [
         node
-        for text in crate.texts
-        for node in tree.descendants(tree.parse(text), "macro_invocation")
+        for source in crate.texts
+        for node in tree.descendants(tree.parse(source), "macro_invocation")
         if re.search(rf"ptx_asm!.*{re.escape(instruction)}", tree.text(node), re.S)
     ]
-    return crate.place(calls[0]) if len(calls) == 1 else line_info.place_of_line(ptx, line)
+    return crate.place(calls[0]) if len(calls) == 1 else place

@@ -82,7 +82,7 @@ class Code:
     @functools.cached_property
     def spins(self) -> bool:
         """Whether a thread may loop until another thread has done something."""
-        return bool(spin_loops.back_branches(self.function))
+        return bool(spin_loops.back_edges(self.function))
 
     @functools.cached_property
     def swap_results(self) -> frozenset[str]:
@@ -246,6 +246,9 @@ def _basic_blocks(function: Function) -> list[BasicBlock]:
     new_positions, labels = [], {}
     for instruction in [*function.body, Instruction("ret", (), ())]:
         new_positions.append(len(body))
+        # Uncounted, a spin loop polls for a panic at once, and a thread that is stuck in it keeps the same registers.
+        if instruction.op == "add" and spin_loops.COUNTER in instruction.operands:
+            continue
         if instruction.guard and instruction.op != "bra":
             opposite = instruction.guard[1:] if instruction.guard[0] == "!" else f"!{instruction.guard}"
             labels[skip := f"skip {len(body)}"] = len(body) + 2
