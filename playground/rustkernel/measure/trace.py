@@ -55,6 +55,8 @@ class LineCounts:
     """The number of those branches at which the warp's lanes went different ways."""
     remarks: tuple[str, ...]
     """Sentences about whatever is wasteful on this line."""
+    matrix_flops: int = 0
+    """The floating-point operations of `mma` and `wgmma` instructions. A multiply-add counts as two."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,7 @@ class TraceDetails:
             branches=counts["branches"],
             divergent_branches=counts["divergent_branches"],
             remarks=tuple(f"{self.describe(line)} {remark}" for remark in remarks),
+            matrix_flops=counts["matrix_flops"],
         )
 
 
@@ -200,6 +203,11 @@ class Trace(Displayable):
         """The number of PTX instructions run by each warp, or of Tile IR operations run by each tile block, summed."""
         return sum(line.instructions for line in self.lines)
 
+    @property
+    def matrix_flops(self) -> int:
+        """The floating-point operations of `mma` and `wgmma` instructions. A multiply-add counts as two."""
+        return sum(line.matrix_flops for line in self.lines)
+
     @functools.cached_property
     def accesses(self) -> Any:
         """A NumPy record array of the first blocks' accesses, in the order in which the simulator made them.
@@ -213,6 +221,8 @@ class Trace(Displayable):
 
     def __repr__(self) -> str:
         details, counts = self._details, f"{self.sectors:,} sectors, {self.bank_conflicts:,} bank conflicts"
+        if self.matrix_flops:
+            counts += f", {self.matrix_flops:,} floating-point operations on the tensor cores"
         return "\n".join([details.headline, counts, *details.notes(), *details.findings()])
 
     def __setstate__(self, state: dict[str, Any]) -> None:

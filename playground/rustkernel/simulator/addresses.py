@@ -5,6 +5,8 @@ through a window. A global address is the same as its generic one. Arrays are fa
 a stray pointer lands in none of them.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,6 +28,10 @@ FUNCTIONS = 3 << 59
 
 PAGE = 4096
 
+PACKED_RANGE = 1 << 18
+"""The shared addresses that fit in a matrix descriptor."""
+_RESERVED_SHARED_BYTES = 1024
+
 
 def place(space: str, number: int, align: int) -> int:
     """Returns the generic address of the array that has this number in its state space.
@@ -38,6 +44,21 @@ def place(space: str, number: int, align: int) -> int:
     else:
         slot = (number * 648391 % 2**20 + 1) << 40 | (number + 1) * 2654435761 % 2**27 << 12
     return WINDOWS[space] + slot - slot % (2 * align) + align
+
+
+def pack_shared(variables: Sequence[tuple[int, int]]) -> list[int]:
+    """Returns a generic address for each size and alignment, such that all the shared addresses are in `PACKED_RANGE`.
+
+    As far as there is room, the arrays still lie apart, and still have no more than their declared alignment.
+    """
+    spare = PACKED_RANGE - _RESERVED_SHARED_BYTES - sum(size + 2 * align for size, align in variables)
+    gap, end, bases = max(spare, 0) // (len(variables) + 1), _RESERVED_SHARED_BYTES, []
+    for size, align in variables:
+        start = end + gap
+        start += (align - start) % (2 * align if spare >= 0 else align)
+        bases.append(WINDOWS["shared"] + start)
+        end = start + size
+    return bases
 
 
 def reach(space: str) -> int:

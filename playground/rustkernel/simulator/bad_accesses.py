@@ -13,9 +13,9 @@ _SPACE_NAMES = {"const": "constant", "param": "parameter"}
 def explain(regions: Sequence[Region], address: int, size: int, space: str | None, write: bool) -> tuple[str, str]:
     """Returns the message and the hint. `address` is the generic address that an instruction of `space` reached."""
     operand, action = (address - WINDOWS[space]) % 2**64, "write to" if write else "read of"
-    if operand < 1 << 16:
+    if operand < min([1 << 16, *(region.address for region in regions if region.space == "shared")]):
         return f"{action} a null pointer", _STRAY_HINT
-    region = min(regions, key=lambda region: abs(address - region.base - region.size // 2))
+    region = min(regions, key=lambda region: max(region.base - address, address - region.base - region.size))
     offset = address - region.base
     if abs(offset) > region.size + reach(region.space) or not region.is_in(space):
         for intended in regions:

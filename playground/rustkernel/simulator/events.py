@@ -181,6 +181,16 @@ class FenceEvent:
     scope: Scope
 
 
+@dataclass(slots=True)
+class MatrixEvent:
+    """Some warps multiply matrices on the tensor cores."""
+
+    instruction: Instruction
+    place: Place | None
+    flops: int
+    """The floating-point operations of all the warps together. A multiply-add counts as two."""
+
+
 AccessHandler = Callable[[AccessEvent], Taints | None]
 
 
@@ -243,6 +253,9 @@ class Observer:
     def on_fence(self, event: FenceEvent) -> None:
         """Is called for each memory fence."""
 
+    def on_matrix(self, event: MatrixEvent) -> None:
+        """Is called for each `mma` and `wgmma`."""
+
 
 class Subscribers:
     """The handlers of each event, in the order of their observers. An event with an empty list has no subscriber."""
@@ -259,6 +272,7 @@ class Subscribers:
         self.on_barrier: list[Callable[[BarrierEvent], None]] = []
         self.on_warp_barrier: list[Callable[[WarpBarrierEvent], None]] = []
         self.on_fence: list[Callable[[FenceEvent], None]] = []
+        self.on_matrix: list[Callable[[MatrixEvent], None]] = []
         self._access_observers: list[Observer] = []
         for observer in observers:
             for name in observer.handlers:

@@ -53,10 +53,12 @@ class Memory:
         copies: int = 1,
         writable: bool = True,
         static: Static | None = None,
+        base: int | None = None,
     ) -> Region:
-        """Adds a region of zeros, whose address has exactly this alignment."""
-        row = align % WIDEST_ACCESS + size
-        region = self.map(name, space, np.zeros((copies, row + -row % 16), np.uint8), size, writable, align=align)
+        """Adds a region of zeros, whose address has exactly this alignment. `base` chooses that address."""
+        row = (base or align) % WIDEST_ACCESS + size
+        data = np.zeros((copies, row + -row % 16), np.uint8)
+        region = self.map(name, space, data, size, writable, align=align, base=base)
         if static:
             region.element_size, region.inner_shape = static.element, static.sides
             region.has_padding = static.has_gaps
@@ -71,13 +73,13 @@ class Memory:
         writable: bool = True,
         element_size: int = 0,
         align: int = addresses.PAGE,
+        base: int | None = None,
     ) -> Region:
         """Adds a region that uses `data` in place, with a row for each copy."""
         number = sum(region.space == "shared" for region in self.regions) if space == "shared" else len(self.regions)
         is_user_memory = space in ("global", "shared") and not name.startswith("__rustkernel")
-        region = Region(
-            name, space, addresses.place(space, number, align), size, data, writable, element_size, is_user_memory
-        )
+        base = base or addresses.place(space, number, align)
+        region = Region(name, space, base, size, data, writable, element_size, is_user_memory)
         position = bisect.bisect(self._bases, region.base)
         self.regions.insert(position, region)
         self._bases.insert(position, region.base - region.lead)

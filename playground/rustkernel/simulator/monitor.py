@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 
 import numpy as np
 
-from rustkernel.errors import KernelFault, Place
+from rustkernel.errors import KernelFault, Place, Triple
 from rustkernel.simulator.events import (
     AccessEvent,
     AccessHandler,
@@ -121,7 +121,11 @@ class Monitor:
 
     def fault(self, kind: type[KernelFault], message: str, place: Place | None, lane: int, hint: str) -> KernelFault:
         """Makes a fault that names the block and the thread of a lane of the current batch."""
-        return kind(message, place, *self.grid.coordinates(self._first_thread + lane), hint=hint)
+        return kind(message, place, *self.coordinates(lane), hint=hint)
+
+    def coordinates(self, lane: int) -> tuple[Triple, Triple | None]:
+        """Returns the block and the thread of a lane of the current batch."""
+        return self.grid.coordinates(self._first_thread + lane)
 
     def _batches(self, strata: Sequence[tuple[int, float]], blocks_per_batch: int) -> Iterator[BatchEvent]:
         """Divides each stratum, given as a number of blocks and their scale, into batches."""

@@ -21,7 +21,7 @@ KINDS = {"read": figures.BLUE, "write": figures.ORANGE, "atomic": figures.PURPLE
 """The colour of each kind of access."""
 
 _MOST_ARRAYS, _MOST_POINTS = 6, 30_000
-_COLUMNS = ("line", "source", "reads", "writes", "atomics", "sectors", "bank conflicts", "split warps")
+_COLUMNS = ("line", "source", "reads", "writes", "atomics", "sectors", "bank conflicts", "FLOP", "split warps")
 
 
 class _Rows(NamedTuple):
@@ -47,6 +47,8 @@ class _Step:
 def html(trace: Trace) -> str:
     details = details_of(trace)
     facts = {"32-byte sectors": f"{trace.sectors:,}", "bank conflicts": f"{trace.bank_conflicts:,}"}
+    if trace.matrix_flops:
+        facts["tensor-core FLOP"] = f"{trace.matrix_flops:,}"
     is_right, mark = (False, "✗") if trace.faults else (None, "")
     summary = markup.summary(details.headline, "\n".join(details.findings()), is_right, facts, mark=mark)
     picture = _AccessPicture(details)
@@ -91,7 +93,8 @@ class _AccessPicture:
             steps.setdefault((barriers, chunk.line), _Step(chunk.line, barriers, [])).chunks.append(chunk)
         self.steps = sorted(steps.values(), key=lambda step: step.barriers)
         names = [*(race.array for race in self._races), *(chunk.array for step in self.steps for chunk in step.chunks)]
-        self._names = list(dict.fromkeys(names))
+        # A race may also be on the registers of a wgmma, which have no picture.
+        self._names = [name for name in dict.fromkeys(names) if name in log.arrays]
         self._arrays = {name: log.arrays[name] for name in self._names[:_MOST_ARRAYS]}
 
     def caption(self) -> str:
@@ -160,7 +163,7 @@ def _table(details: TraceDetails) -> str:
     rows, root = [], details.artifact.request.cells[0]
     own_cell = None if root.is_file else root.name
     for line in details.lines:
-        counts = line.reads, line.writes, line.atomics, line.sectors, line.bank_conflicts
+        counts = line.reads, line.writes, line.atomics, line.sectors, line.bank_conflicts, line.matrix_flops
         splits = f"{line.divergent_branches:,} of {line.branches:,}" if line.branches else ""
         label = "?" if not line.line else str(line.line) if line.cell == own_cell else f"{line.cell}:{line.line}"
         if splits or any(counts):

@@ -14,6 +14,7 @@ from rustkernel.simulator.events import (
     BatchEvent,
     BranchEvent,
     LaunchEvent,
+    MatrixEvent,
     Observer,
 )
 from rustkernel.simulator.regions import Array
@@ -108,6 +109,9 @@ class AccessLog(Observer):
         counts = self._counts[line_of(event.place)]
         counts["branches"] += int(np.count_nonzero(active))
         counts["divergent_branches"] += int(np.count_nonzero((taking > 0) & (taking < active)))
+
+    def on_matrix(self, event: MatrixEvent) -> None:
+        self._counts[line_of(event.place)]["matrix_flops"] += event.flops
 
     def on_access(self, event: AccessEvent) -> None:
         mode, counts = event.mode, self._counts[line_of(event.place)]

@@ -5,6 +5,7 @@ Each row imports only from the rows below it:
 - `machine` schedules groups of threads, and `collectives` holds those that wait for each other.
 - `decoder` turns an instruction into a function. `propagation` and `conditionals` make it follow taint.
 - `accesses` (with `memory_operands` and `cas_guesses`) and `warps` are the instructions that need more than registers.
+  `matrix/` has those of the tensor cores.
   `integers`, `floats`, `conversions` and `comparisons` are those that only compute.
 - `operands` and `specials` read and write the registers of a group.
 - `groups` and `batch` (with `spills`) are the state of a running launch.

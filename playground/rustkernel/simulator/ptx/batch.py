@@ -8,12 +8,13 @@ import numpy as np
 
 from rustkernel.errors import Triple, Unsupported
 from rustkernel.model.artifact import Static
-from rustkernel.simulator.addresses import PAGE
+from rustkernel.simulator.addresses import PAGE, pack_shared
 from rustkernel.simulator.findings import Policy
 from rustkernel.simulator.memory import Memory
 from rustkernel.simulator.monitor import Monitor
 from rustkernel.simulator.ptx.flow import Code
 from rustkernel.simulator.ptx.image import Image, pointer
+from rustkernel.simulator.ptx.matrix.pipeline import Pipeline
 from rustkernel.simulator.ptx.spills import Spills
 from rustkernel.simulator.regions import DYNAMIC_SHARED, Array, Region
 
@@ -48,6 +49,22 @@ class KernelLaunch:
         variables = self.image.program.used(self.entry)
         return max(variable.align for variable in variables if variable.space == "shared" and variable.external)
 
+    @functools.cached_property
+    def packed_shared(self) -> dict[object, int]:
+        """The addresses of the shared variables by name, and of dynamic shared memory under None.
+
+        It is empty unless the kernel has an instruction that needs shared addresses to be as small as on a GPU.
+        """
+        if not self.image.needs_packed_shared(self.entry):
+            return {}
+        shared = [variable for variable in self.image.program.used(self.entry) if variable.space == "shared"]
+        shapes: dict[object, tuple[int, int]] = {
+            each.name: (each.size, each.align) for each in shared if not each.external
+        }
+        if len(shapes) < len(shared):
+            shapes[None] = self.dynamic_shared_bytes, self.dynamic_shared_align
+        return dict(zip(shapes, pack_shared(list(shapes.values())), strict=True))
+
 
 @dataclass(frozen=True, slots=True)
 class Frame:
@@ -78,6 +95,10 @@ class Batch:
         self.spills: dict[Region, Spills] = {}
         self._addresses: dict[object, Array] = {}
 
+    @functools.cached_property
+    def wgmmas(self) -> Pipeline:
+        return Pipeline(len(self.lanes) * self.warps_per_block)
+
     def address(self, frame: Frame, name: str) -> Array:
         """Returns a variable's address in its own state space. Shared and local memory are allocated on first use."""
         image = self.launch.image
@@ -100,7 +121,8 @@ class Batch:
         """Returns the address of a region that has a copy for each block or thread. It is made once for each `key`."""
         if key not in self._addresses:
             copies = len(self.lanes) if space == "shared" else self.lanes.size
-            region = self.memory.add(static.name, space, size, align, copies, static=static)
+            base = self.launch.packed_shared.get(key) if space == "shared" else None
+            region = self.memory.add(static.name, space, size, align, copies, static=static, base=base)
             region.may_be_realigned = functools.partial(self.launch.image.inspects_address, static.symbol)
             if space == "shared" and self.exposes_bugs:
                 region.data[...] = _JUNK_BYTE

@@ -1,5 +1,6 @@
 """Turns an instruction into a function that carries it out for a group of threads."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import TypeVar
@@ -10,24 +11,29 @@ from rustkernel.errors import Unsupported
 from rustkernel.isa import ptx
 from rustkernel.isa.ptx import Instruction
 from rustkernel.simulator.ptx import accesses, comparisons, conversions, floats, integers, operands, warps
-from rustkernel.simulator.ptx.flow import CARRY, COLLECTIVE_OPS, Code
+from rustkernel.simulator.ptx.flow import CARRY, COLLECTIVE_OPS, MATRIX_OPS, Code
 from rustkernel.simulator.ptx.forms import Form, Operation, dtype, unsigned
 from rustkernel.simulator.ptx.groups import Group
+from rustkernel.simulator.ptx.matrix import convergence, hazards, products
 from rustkernel.simulator.ptx.operands import Action
 
 _T = TypeVar("_T")
 
 
 def action(instruction: Instruction, code: Code) -> Action:
-    """Decodes an instruction that neither jumps nor waits."""
+    """Decodes an instruction that is neither a jump nor a collective."""
     op = instruction.op
+    if op in ("tcgen05", "clusterlaunchcontrol"):
+        raise products.needs_blackwell(instruction)
     carries = op in ("addc", "subc", "madc") or "cc" in instruction.modifiers
-    return _decode(_with_carry if carries else _ACTIONS.get(op, _compute), instruction, code)
+    builder = _with_carry if carries else convergence.decode if op in MATRIX_OPS else _ACTIONS.get(op, _compute)
+    return _checked(_decode(builder, instruction, code), instruction, code)
 
 
 def collective(instruction: Instruction, code: Code) -> warps.Collective:
     """Decodes a barrier or a warp collective."""
-    return _decode(warps.TABLE[instruction.op], instruction, code)
+    decoded = _decode(warps.TABLE[instruction.op], instruction, code)
+    return dataclasses.replace(decoded, read=_checked(decoded.read, instruction, code)) if decoded.read else decoded
 
 
 def decode_all(code: Code) -> None:
@@ -37,6 +43,8 @@ def decode_all(code: Code) -> None:
             action(instruction, code)
         if block.end and block.end.op in COLLECTIVE_OPS:
             collective(block.end, code)
+        elif block.end and block.end.op in MATRIX_OPS:
+            action(block.end, code)
 
 
 def operation(form: Form) -> Operation:
@@ -56,6 +64,18 @@ def _decode(builder: Callable[[Form, Code], _T], instruction: Instruction, code:
         raise Unsupported(f"the simulator has no `{instruction.name}` with these operands") from None
     form.require(not form.rest)
     return built
+
+
+def _checked(function: Callable[[Group], _T], instruction: Instruction, code: Code) -> Callable[[Group], _T]:
+    """Makes an instruction that shares registers with a `wgmma` check them first."""
+    if not (check := hazards.check_of(instruction, code)):
+        return function
+
+    def checked(group: Group) -> _T:
+        check(group)
+        return function(group)
+
+    return checked
 
 
 def _compute(form: Form, code: Code) -> Action:

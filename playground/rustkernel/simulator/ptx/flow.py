@@ -21,7 +21,10 @@ Its value is the rank of the conditional's branch, and its taint is that of the 
 """
 JUMP_OPS = frozenset({"bra", "brx", "call", "ret", "exit"})
 COLLECTIVE_OPS = frozenset({"bar", "barrier", "shfl", "vote", "match", "redux", "elect"})
+MATRIX_OPS = frozenset({"ldmatrix", "stmatrix", "movmatrix", "mma", "wgmma"})
+"""These wait for their whole warp or warpgroup, and so end a basic block."""
 
+_CLOSING_OPS = JUMP_OPS | COLLECTIVE_OPS | MATRIX_OPS
 _OPS_WITHOUT_RESULT = JUMP_OPS | {"nanosleep", "pmevent"}
 _ADDRESS_ARITHMETIC_OPS = ("mov", "cvta", "cvt", "add", "mad", "selp")
 _COPYING_OPS = ("mov", "selp", "cvt", "prmt", "and", "or", "shl", "shr", "bfe", "bfi", "shfl")
@@ -34,7 +37,7 @@ class BasicBlock:
 
     body: list[Instruction]
     end: Instruction | None
-    """The jump or collective that closes the block. Only a `bra` may have a guard."""
+    """The jump, collective or matrix instruction that closes the block. Only a `bra` may have a guard."""
     successors: list["BasicBlock"] = field(default_factory=list)
     """The blocks that may run next. A branch's target comes before the block that follows the branch."""
     rank: int = 0
@@ -116,6 +119,28 @@ class Code:
         ]
         return self.derived(users, _ADDRESS_ARITHMETIC_OPS) | tables
 
+    @functools.cached_property
+    def wgmma_registers(self) -> frozenset[str]:
+        """The registers that hold the matrices of a `wgmma`, and those that a `mov` copies to or from them."""
+        body = self.function.body
+        fragments = (operand for each in body if each.op == "wgmma" for operand in each.operands if operand[0] == "{")
+        registers = set(ptx.names(" ".join(fragments))) & self.widths.keys()
+        copies = [set.union(*self.effects(each)) for each in body if registers and each.op == "mov"]
+        while more := {name for names in copies if names & registers for name in names} - registers:
+            registers |= more
+        return frozenset(registers)
+
+    @functools.cached_property
+    def after_wgmma_fence(self) -> frozenset[Instruction]:
+        """The instructions that follow a `wgmma.fence` with no jump or label in between."""
+        found, is_after, labels = set(), False, set(self.function.labels.values())
+        for position, instruction in enumerate(self.function.body):
+            is_after &= position not in labels and instruction.op not in JUMP_OPS
+            if is_after:
+                found.add(instruction)
+            is_after |= instruction.name.startswith("wgmma.fence")
+        return frozenset(found)
+
     def derived(self, sources: list[Instruction], through: tuple[str, ...]) -> frozenset[str]:
         """Returns the registers that may hold a result of `sources`, or a value that these opcodes compute from one."""
         registers = set[str]().union(*(self.effects(instruction)[1] for instruction in sources))
@@ -174,6 +199,8 @@ class Code:
         results = 0 if no_result or not operands or operands[0].startswith("[") else 1
         read = {*ptx.names(" ".join((*operands[results:], instruction.guard or "")))}
         written = {*ptx.names(" ".join(operands[:results]))}
+        if op == "wgmma":
+            read |= written
         if op in ("addc", "subc", "madc"):
             read.add(CARRY)
         if pointer := self.narrow_pointer(instruction):
@@ -259,11 +286,11 @@ def _basic_blocks(function: Function) -> list[BasicBlock]:
         body.append(instruction)
     labels |= {label: new_positions[position] for label, position in function.labels.items()}
     starts = {0, len(body), *labels.values()}
-    starts |= {position + 1 for position, instruction in enumerate(body) if instruction.op in JUMP_OPS | COLLECTIVE_OPS}
-    starts |= {position for position, instruction in enumerate(body) if instruction.op in COLLECTIVE_OPS}
+    starts |= {position + 1 for position, instruction in enumerate(body) if instruction.op in _CLOSING_OPS}
+    starts |= {position for position, instruction in enumerate(body) if instruction.op in COLLECTIVE_OPS | MATRIX_OPS}
     blocks = {}
     for start, stop in itertools.pairwise(sorted(starts)):
-        is_closed = body[stop - 1].op in JUMP_OPS | COLLECTIVE_OPS
+        is_closed = body[stop - 1].op in _CLOSING_OPS
         blocks[start] = BasicBlock(body[start : stop - is_closed], body[stop - 1] if is_closed else None)
     for block, following in itertools.pairwise([*blocks.values(), None]):
         assert block is not None

@@ -60,6 +60,11 @@ class Group:
         """Each lane's thread, counted within its block."""
         return self.lanes[:1] if self.is_whole else self.lanes % self.batch.threads_per_block
 
+    @functools.cached_property
+    def warps(self) -> Array:
+        """The warps that have a lane in the group, counted within the batch."""
+        return np.unique(self.blocks * self.batch.warps_per_block + (self.threads >> 5))
+
     def place(self, instruction: Instruction | None) -> Place | None:
         """Returns an instruction's place in the source, or failing that the place of the call that led to it."""
         place, frame = instruction.place if instruction else None, self.frame

@@ -18,10 +18,11 @@ from rustkernel.simulator.ptx import decoder, operands, propagation
 from rustkernel.simulator.ptx.batch import Batch, Frame, KernelLaunch
 from rustkernel.simulator.ptx.collectives import Collectives
 from rustkernel.simulator.ptx.conditionals import Conditionals
-from rustkernel.simulator.ptx.flow import COLLECTIVE_OPS, CONDITION, BasicBlock, Code
+from rustkernel.simulator.ptx.flow import COLLECTIVE_OPS, CONDITION, MATRIX_OPS, BasicBlock, Code
 from rustkernel.simulator.ptx.forms import dtype
 from rustkernel.simulator.ptx.groups import Group, ProgramCounter, Registers, merge
 from rustkernel.simulator.ptx.image import pointer
+from rustkernel.simulator.ptx.matrix.convergence import Convergence
 from rustkernel.simulator.ptx.operands import Action, Reader
 from rustkernel.simulator.ptx.warps import Collective
 from rustkernel.simulator.regions import Array
@@ -62,6 +63,7 @@ class DecodedCode:
     needs: dict[Code, _KernelNeeds] = field(default_factory=dict)
     steps: dict[BasicBlock, list[_Step]] = field(default_factory=dict)
     collectives: dict[BasicBlock, Collective] = field(default_factory=dict)
+    matrix_steps: dict[BasicBlock, _Step] = field(default_factory=dict)
     readers: dict[tuple[Code, str, str], Reader] = field(default_factory=dict)
     """The readers of the conditions and targets of branches and calls, by function, operand and type."""
     conditionals: Conditionals = field(default_factory=Conditionals)
@@ -130,6 +132,7 @@ class _Scheduler:
         self._batch, self._monitor, self._decoded = batch, batch.monitor, decoded
         self._subscribers = batch.monitor.subscribers
         self._collectives = Collectives(batch, decoded.collectives)
+        self._convergence = Convergence(batch)
         self._ready: dict[ProgramCounter, list[Group]] = collections.defaultdict(list)
         """The groups that can run. Each key starts with the warp's number if warps run in turn, and else with 0."""
         self._polling: list[tuple[Group, BasicBlock]] = []
@@ -206,6 +209,9 @@ class _Scheduler:
         elif end.op in COLLECTIVE_OPS:
             if self._collectives.arrive(group, block):
                 self._start(group, block.successors[0])
+        elif end.op in MATRIX_OPS:
+            if complete := self._convergence.arrive(group, block):
+                self._run_matrix_instruction(complete, block, end)
         elif end.op == "brx":
             for index, part in _split_by_value(group, self._read_condition(group, block, end.operands[0], "u32")):
                 self._schedule(part, block.successors[index], block)
@@ -221,6 +227,20 @@ class _Scheduler:
             may_halt = end.op == "exit" and not end.modifiers and not self._monitor.findings.deferred
             if may_halt and self._batch.launch.has_panicked():
                 raise Halt
+
+    def _run_matrix_instruction(self, group: Group, block: BasicBlock, instruction: Instruction) -> None:
+        code, following = group.frame.code, block.successors[0]
+        if (step := self._decoded.matrix_steps.get(block)) is None:
+            action, dead = decoder.action(instruction, code), set.union(*code.effects(instruction)) - following.live
+            step = self._decoded.matrix_steps[block] = _Step(action, action, instruction, tuple(dead))
+        try:
+            step.action(group)
+        except BadAccess as error:
+            # The group may include threads that arrived earlier, so only this one explains the position.
+            raise self._fault(MemoryFault, str(error), error.hint, instruction, group, error.position) from None
+        for name in step.dead_registers:
+            group.registers.pop(name, None)
+        self._start(group, following)
 
     def _start(self, group: Group, block: BasicBlock) -> None:
         """Schedules threads that may belong to several warps."""
@@ -276,7 +296,10 @@ class _Scheduler:
         if collectives.waiting:
             for group, block in collectives.release():
                 self._start(group, block)
-        if collectives.waiting and not self._ready:
+        if self._convergence.waiting and not self._ready:
+            if not self._polling or self._is_livelocked():
+                raise self._convergence.deadlock()
+        elif collectives.waiting and not self._ready:
             if not self._polling:
                 raise collectives.deadlock("wait somewhere else", "Let all the threads wait at the same place.")
             if self._is_livelocked():
