@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from rustkernel.api.module import Module, compile, load
     from rustkernel.apps.session import Session
     from rustkernel.devices import default_device, synchronize
-    from rustkernel.launch.tensor_maps import tensor_map
+    from rustkernel.launch.tensor_maps import TensorMap, tensor_map
     from rustkernel.measure.bench import scaling
     from rustkernel.measure.compare import compare
     from rustkernel.measure.comparison import Comparison
@@ -89,6 +89,7 @@ __all__ = [
     "Space",
     "Sweep",
     "Tensor",
+    "TensorMap",
     "Timing",
     "ToolchainError",
     "Trace",
@@ -111,7 +112,7 @@ _LAZY_EXPORTS = {
     "api.module": ["Module", "compile", "load"],
     "apps.session": ["Session"],
     "devices": ["default_device", "synchronize"],
-    "launch.tensor_maps": ["tensor_map"],
+    "launch.tensor_maps": ["TensorMap", "tensor_map"],
     "measure.bench": ["scaling"],
     "measure.compare": ["compare"],
     "measure.comparison": ["Comparison"],

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from rustkernel.errors import ArgumentError, Triple
-from rustkernel.launch.launch import Buffer, LaunchConfig
+from rustkernel.launch.launch import Buffer, Launch, LaunchConfig
 from rustkernel.model import architectures
 from rustkernel.model.signature import Signature, Space
-from rustkernel.model.tensor_maps import takes_array
+from rustkernel.model.tensor_maps import is_descriptor, takes_array
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
@@ -53,13 +53,25 @@ def default_block_threads(signature: Signature) -> int:
     return min(signature.contract.max_threads or _DEFAULT_BLOCK_THREADS, _DEFAULT_BLOCK_THREADS)
 
 
+def too_large_to_cooperate(launch: Launch, gpu: str, multiprocessors: int, blocks_each: int) -> ArgumentError:
+    """The error for a cooperative launch whose blocks do not all fit on the named GPU."""
+    limit = f"{gpu} holds at most {multiprocessors * blocks_each} such blocks"
+    return ArgumentError(
+        f"{launch.signature.name}: a cooperative launch runs all its blocks at once, and grid {launch.grid} has "
+        f"{math.prod(launch.grid)}. But {limit}: {blocks_each} on each of {multiprocessors} multiprocessors"
+        f"{', in whole clusters' if math.prod(launch.cluster) > 1 else ''}. Use a smaller grid, and a grid-stride loop."
+    )
+
+
 class Planner:
     """Works out the geometry of one kernel's launches. It caches each result, since checking takes long."""
 
     def __init__(self, signature: Signature, arch: str) -> None:
         self._signature, self._arch = signature, arch
         arrays = [parameter for parameter in signature.parameters if takes_array(parameter)]
-        outputs = [index for index, parameter in enumerate(arrays) if parameter.mutable]
+        outputs = [
+            index for index, parameter in enumerate(arrays) if parameter.mutable and not is_descriptor(parameter)
+        ]
         disjoint_slices = [index for index in outputs if arrays[index].space]
         # Like a DisjointSlice, an output that `writes_all_elems` names has a thread for each element.
         owned = disjoint_slices or [
@@ -119,6 +131,11 @@ class Planner:
             raise self._error(
                 f"its contract has coordinates = u32, but grid {grid} with block {block} has more than 2^32 threads "
                 "along an axis. Use a smaller grid."
+            )
+        if (blocks := math.prod(contract.cluster or ())) > (limit := architectures.cluster_blocks(self._arch)):
+            raise self._error(
+                f"its clusters of {contract.cluster} have {blocks} blocks, but {self._arch} allows at most {limit}. "
+                "Use a smaller cluster."
             )
         if grid != (whole := self._whole_clusters(grid)):
             raise self._error(

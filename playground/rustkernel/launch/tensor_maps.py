@@ -25,12 +25,16 @@ _ELEMENTS = {"int32": "s32", "int64": "s64", "float16": "f16", "float32": "f32",
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TensorMap:
-    """The argument for a `TmaDescriptor` parameter. It keeps its array alive."""
+    """The argument for a `TmaDescriptor` parameter, as `tensor_map` returns it."""
 
     array: Any
+    """The array, which the map keeps alive."""
     box: tuple[int, ...]
+    """The elements that one copy moves along each axis, in the array's axis order."""
     swizzle: int | None
+    """The span of the swizzle in bytes, or None."""
     mutable: bool
+    """Whether the kernel may store through the map."""
 
     def __repr__(self) -> str:
         array = arrays.describe(self.array)[0]

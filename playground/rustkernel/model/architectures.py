@@ -11,6 +11,9 @@ DEFAULT = "sm_90"
 STACK_BYTES = 16 << 10
 """The stack for each thread of a recursive kernel. The driver's default is only 1 KB."""
 
+PORTABLE_CLUSTER_BLOCKS = 8
+"""The largest cluster that every GPU with clusters can run."""
+
 # The most shared memory that a block can have, in KB.
 _SHARED_KB = {70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 90: 227}
 _SHARED_KB |= {100: 227, 103: 227, 107: 227, 110: 227, 120: 99, 121: 99}
@@ -34,6 +37,9 @@ _RESIDENT_LIMITS = {
     120: (48, 24),
     121: (48, 24),
 }
+# The multiprocessors of each architecture's largest GPU.
+_MULTIPROCESSORS = {70: 80, 72: 8, 75: 72, 80: 108, 86: 84, 87: 16, 89: 142, 90: 132, 100: 148, 103: 160, 110: 20}
+_MULTIPROCESSORS |= {120: 188, 121: 48}
 # A multiprocessor has four partitions, each with its own register file.
 _PARTITIONS, _REGISTERS_PER_PARTITION = 4, 16384
 # A warp's registers and a block's shared memory are allocated in multiples of these.
@@ -87,19 +93,36 @@ def reserved_bytes(arch: str) -> int:
     return 1024 if number(arch) >= 80 else 0
 
 
+def cluster_blocks(arch: str) -> int:
+    """Returns the most blocks that a cluster can have."""
+    if number(arch) < 90:
+        return 1
+    return 2 * PORTABLE_CLUSTER_BLOCKS if number(arch) < 110 else PORTABLE_CLUSTER_BLOCKS
+
+
+def multiprocessors(arch: str) -> int | None:
+    """Returns how many multiprocessors the architecture's largest GPU has, or None if that is unknown."""
+    return _MULTIPROCESSORS.get(number(arch))
+
+
 def occupancy(arch: str, threads: int, registers: int, shared: int) -> float:
     """Returns the theoretical occupancy, from a block's threads and shared bytes and each thread's registers."""
+    max_warps, _ = _RESIDENT_LIMITS.get(number(arch), _USUAL_RESIDENT_LIMITS)
+    return resident_blocks(arch, threads, registers, shared) * (_round_up(threads, 32) // 32) / max_warps
+
+
+def resident_blocks(arch: str, threads: int, registers: int, shared: int) -> int:
+    """Returns how many blocks a multiprocessor can hold at once. The arguments are those of `occupancy`."""
     max_warps, max_blocks = _RESIDENT_LIMITS.get(number(arch), _USUAL_RESIDENT_LIMITS)
     warps_per_block = _round_up(threads, 32) // 32
     registers_per_warp = _round_up(32 * max(registers, 1), _REGISTER_UNIT)
     shared_per_block = _round_up(shared, _SHARED_UNIT_BYTES) + reserved_bytes(arch)
-    resident_blocks = min(
+    return min(
         max_blocks,
         max_warps // warps_per_block,
         _PARTITIONS * (_REGISTERS_PER_PARTITION // registers_per_warp) // warps_per_block,
         (shared_bytes(arch) + reserved_bytes(arch)) // max(shared_per_block, 1),
     )
-    return resident_blocks * warps_per_block / max_warps
 
 
 def runs_on(arch: str, capability: int, is_tile: bool = False) -> bool:

@@ -4,6 +4,7 @@ import re
 
 from tree_sitter import Node
 
+from rustkernel.model import tensor_maps
 from rustkernel.syntax import edits, kernels, tree
 from rustkernel.syntax.scopes import Scope
 
@@ -24,7 +25,8 @@ def positions(function: Node) -> set[int]:
 def as_values(source: str) -> str:
     """Turns each `#[grid_constant] p: &P` into `p: P` and `let p = &p;`, for a cuda-oxide that lacks the attribute.
 
-    The entry then takes the same bytes as it would with the attribute.
+    The entry then takes the same bytes as it would with the attribute. A `TmaDescriptor` stays a reference instead,
+    because `&p` would be the address of a copy in local memory, which TMA cannot read.
     """
     if "grid_constant" not in source:
         return source
@@ -71,6 +73,8 @@ def _pass_by_value(parameter: Node, changes: list[edits.Edit]) -> str:
     has_arguments = attributes[0][2]
     if len(attributes) > 1 or has_arguments or qualifiers - {"'_"} or is_slice:
         return _MALFORMED
+    if tree.text(target).rpartition("::")[2] == tensor_maps.LAYOUT.name:
+        return ""
     changes.append((reference.start_byte, target.start_byte, ""))
     if pattern.type != "identifier":
         return "" if tree.text(pattern) == "_" else _MALFORMED

@@ -12,6 +12,7 @@ from rustkernel.compilers.simt.layouts import Layouts
 from rustkernel.errors import CompileError, Triple
 from rustkernel.isa import ptx
 from rustkernel.model.signature import Parameter, Signature
+from rustkernel.model.tensor_maps import is_descriptor
 from rustkernel.syntax import grid_constants, kernels, tree
 from rustkernel.syntax.scopes import Scope, Unreadable
 
@@ -168,7 +169,7 @@ def _with_grid_constants(
             declared = entry.parameters[slot : slot + 1] if entry else []
             if declared[0].type == "b8" if declared else position in marked:
                 parameter = dataclasses.replace(parameter, kind="value")
-            elif position in marked:
+            elif position in marked and not is_descriptor(parameter):
                 problem = "the compiler passes it as an address, in spite of #[grid_constant]; remove the attribute"
                 parameter = dataclasses.replace(parameter, kind="opaque", problem=problem)
         result.append(parameter)

@@ -2,25 +2,38 @@
 
 import ctypes
 import functools
+import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
 
-from rustkernel.devices.cuda import context, driver, queued
+from rustkernel.devices.cuda import context, driver, queued, tensor_maps
 from rustkernel.devices.cuda.module import CudaModule, load_module
 from rustkernel.errors import ArgumentError, Error
+from rustkernel.launch import geometry
 from rustkernel.launch.launch import Launch, LoadedKernel
 from rustkernel.model import architectures
+from rustkernel.model.tensor_maps import is_descriptor
 
 _INVALID_CONTEXT = 201
 _LAUNCH_OUT_OF_RESOURCES = 701
+_COOPERATIVE_LAUNCH_TOO_LARGE = 720
+_INVALID_CLUSTER_SIZE = 912
+_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 # A kernel must opt in to use more shared memory than this.
 _DEFAULT_SHARED_LIMIT = 48 << 10
+_TENSOR_MAP_EDIT = re.compile(r"tensormap\.(?:replace|cp_fenceproxy)")
 
 # Calling the RawKernel itself would convert each argument again, which takes as long as all our checks.
 _launch_kernel = cupy.cuda.driver.launchKernel
+
+
+def _launch_cooperatively(*arguments: int) -> None:
+    """Takes the arguments of `_launch_kernel`, whose last one a cooperative launch lacks."""
+    cupy.cuda.driver.launchCooperativeKernel(*arguments[:-1])
 
 
 class CudaKernel:
@@ -39,6 +52,11 @@ class CudaKernel:
         self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)
         self._pointers_address = ctypes.addressof(self._pointers)
         self._dynamic_shared_limit = _DEFAULT_SHARED_LIMIT - kernel.signature.shared_bytes
+        self._launch = _launch_cooperatively if "cooperative" in kernel.signature.traits else _launch_kernel
+        self._takes_tensor_maps = any(map(is_descriptor, kernel.signature.parameters))
+        self._edits_tensor_maps = self._takes_tensor_maps and bool(_TENSOR_MAP_EDIT.search(self.module.artifact.ptx))
+        if math.prod(kernel.signature.contract.cluster or ()) > architectures.PORTABLE_CLUSTER_BLOCKS:
+            cupy.cuda.driver.funcSetAttribute(self._handle, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
         if self.module.may_recurse(kernel.signature.symbol):
             limit = runtime.cudaLimitStackSize
             runtime.deviceSetLimit(limit, max(runtime.deviceGetLimit(limit), architectures.STACK_BYTES))
@@ -52,8 +70,9 @@ class CudaKernel:
             self.raw.max_dynamic_shared_size_bytes = self._dynamic_shared_limit = shared
         if x and y and z:
             try:
-                self._pack(self._parameters, 0, *launch.values)
-                _launch_kernel(self._handle, x, y, z, tx, ty, tz, shared, stream.ptr, self._pointers_address, 0)
+                values = self._with_tensor_maps(launch) if self._takes_tensor_maps else launch.values
+                self._pack(self._parameters, 0, *values)
+                self._launch(self._handle, x, y, z, tx, ty, tz, shared, stream.ptr, self._pointers_address, 0)
             except driver.ERRORS as error:
                 if error.status != _INVALID_CONTEXT or cupy.cuda.driver.ctxGetCurrent():
                     raise self._explain(error, launch) from None
@@ -67,10 +86,8 @@ class CudaKernel:
         That function returns False if it has queued nothing. The caller then falls back to `start`, which says why.
         """
         module, lock, pack, parameters = self.module, self.module.lock, self._pack, self._parameters
-        caller, geometry = queued.caller, (*launch.grid, *launch.block, launch.shared_bytes)
-        launch_kernel = functools.partial(
-            _launch_kernel, self._handle, *geometry, stream.ptr, self._pointers_address, 0
-        )
+        caller, shape = queued.caller, (*launch.grid, *launch.block, launch.shared_bytes)
+        launch_kernel = functools.partial(self._launch, self._handle, *shape, stream.ptr, self._pointers_address, 0)
 
         def try_start(*values: Any) -> bool:
             try:
@@ -95,7 +112,34 @@ class CudaKernel:
                 self.module.poke(symbol, data)
                 self.module.constants[symbol] = data
 
+    def _with_tensor_maps(self, launch: Launch) -> list[Any]:
+        """The launch's values, with each tensor map, or its address, in place of the address of its array."""
+        if not cupy.cuda.driver.ctxGetCurrent():
+            runtime.free(0)
+        values = list(launch.values)
+        for buffer in launch.buffers:
+            if buffer.tensor_map:
+                values[buffer.slot] = descriptor = tensor_maps.encode(
+                    buffer.tensor_map._replace(address=buffer.address)
+                )
+                if launch.kernel.codes[buffer.slot] == "Q":
+                    store = tensor_maps.store(self.module.gpu)
+                    upload = store.upload if self._edits_tensor_maps else store.find_or_upload
+                    values[buffer.slot] = upload(descriptor)
+        return values
+
     def _explain(self, error: Any, launch: Launch) -> Error:
+        if error.status == _COOPERATIVE_LAUNCH_TOO_LARGE:
+            each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+                self._handle, math.prod(launch.block), launch.shared_bytes
+            )
+            count = cupy.cuda.Device().attributes["MultiProcessorCount"]
+            return geometry.too_large_to_cooperate(launch, "this GPU", count, each)
+        if error.status == _INVALID_CLUSTER_SIZE:
+            return ArgumentError(
+                f"{self.name}: this GPU cannot hold a cluster of {launch.cluster} such blocks at once. "
+                "Use a smaller cluster, or less shared memory."
+            )
         if error.status == _LAUNCH_OUT_OF_RESOURCES:
             return ArgumentError(
                 f"{self.name}: each thread needs {self.raw.num_regs} registers, so a block can have "

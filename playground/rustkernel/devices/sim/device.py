@@ -14,10 +14,10 @@ from rustkernel.devices.binary import binary_of
 from rustkernel.devices.sim.clauses import ClauseCheck
 from rustkernel.devices.sim.program import Program
 from rustkernel.errors import ArgumentError, KernelFault, KernelPanic
-from rustkernel.launch import arrays, bools
+from rustkernel.launch import arrays, bools, geometry
 from rustkernel.launch.kinds import KernelKind
 from rustkernel.launch.launch import Launch
-from rustkernel.model import faults
+from rustkernel.model import architectures, faults
 from rustkernel.simulator.events import InstructionEvent, Observer
 from rustkernel.simulator.findings import Policy
 from rustkernel.simulator.grid import MOST_THREADS
@@ -88,6 +88,17 @@ class Simulator(Device):
             return outcome
 
         return Simulation(work(), launch.kernel.module.lock)
+
+    def admit(self, launch: Launch) -> None:
+        """Refuses a cooperative launch that is too large for every GPU of its architecture."""
+        arch = launch.artifact.request.arch
+        if launch.is_cooperative and (multiprocessors := architectures.multiprocessors(arch)):
+            shared_bytes = launch.signature.shared_bytes + launch.shared_bytes
+            # Counting the registers takes a run of ptxas, which one block for each multiprocessor does not need.
+            registers = self.registers(launch) if math.prod(launch.grid) > multiprocessors else None
+            each = architectures.resident_blocks(arch, math.prod(launch.block), registers or 1, shared_bytes)
+            if math.prod(launch.grid) > multiprocessors * each:
+                raise geometry.too_large_to_cooperate(launch, f"the largest {arch} GPU", multiprocessors, each)
 
     def sample(self, launch: Launch, is_quick: bool) -> Samples:
         samples: list[float] = []

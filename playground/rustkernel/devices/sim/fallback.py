@@ -18,6 +18,7 @@ class FallbackSimulator(Simulator):
 
     def admit(self, launch: Launch) -> None:
         """Waits for the streams that the launch was meant for, since the simulator cannot be queued on them."""
+        super().admit(launch)
         name = launch.signature.name
         for stream in _intended_streams(launch):
             if streams.is_capturing(stream):
