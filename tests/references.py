@@ -11,6 +11,7 @@ from fractions import Fraction
 
 # Bits of exponent and of fraction.
 FLOATS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
+FP8 = {"e4m3": (4, 3, 448), "e5m2": (5, 2, 57344)}
 MODES = ("rn", "rz", "rm", "rp")
 INTEGERS = [f"{sign}{bits}" for sign in "us" for bits in (16, 32, 64)]
 CASES = {}
@@ -214,8 +215,7 @@ def _floats(kind):
         add(f"setp.{name}u.{kind}", ["pred", kind, kind], lambda a, b, test=test: a != a or b != b or test(a, b))
     if width(kind) == 16:
         for name in ("add.rn", "mul.rn", "fma.rn", "max", "neg"):
-            types, single = CASES[f"{name}.{kind}"]
-            CASES[f"{name}.{kind}x2"] = [f"{kind}x2"] * len(types), _on_halves(single)
+            _add_pair(f"{name}.{kind}")
 
 
 def _on_halves(single):
@@ -272,6 +272,117 @@ def _others():
         add(f"dp4a.{x}32.{y}32", ["b32"] * 4, dot)
 
 
+def _variants():
+    """The forms with modifiers that `cuda_device`'s everyday modules have."""
+    for (name, pick), kind in itertools.product({"min": min, "max": max}.items(), ("f16", "bf16", "f32")):
+        for ftz, nan, xorsign in itertools.product(
+            ("", ".ftz")[: 1 + (kind != "bf16")], ("", ".NaN"), ("", ".xorsign.abs")
+        ):
+
+            def choose(a, b, pick=pick, nan=nan, xorsign=xorsign):
+                if nan and (a != a or b != b):
+                    return math.nan
+                if xorsign:
+                    return extreme(pick)(abs(a), abs(b)) * math.copysign(1, a) * math.copysign(1, b)
+                return extreme(pick)(a, b)
+
+            add(full := f"{name}{ftz}{nan}{xorsign}.{kind}", [kind] * 3, choose)
+            if xorsign and not nan:
+                CASES[full] = [kind] * 3, _with_xor_of_signs(kind, CASES[full][1])
+            if kind != "f32":
+                _add_pair(full)
+    for name, pick in {"min": min, "max": max}.items():
+        add(f"{name}.relu.s32", ["s32"] * 3, lambda a, b, pick=pick: max(pick(a, b), 0))
+        CASES[f"{name}.relu.s16x2"] = (
+            ["s16x2"] * 3,
+            _on_halves(lambda a, b, pick=pick: max(pick(decode("s16", a), decode("s16", b)), 0)),
+        )
+        for kind in ("s16", "u16"):
+            _add_pair(f"{name}.{kind}")
+    for flags, kind in [*((flags, "f16") for flags in ("ftz", "sat", "ftz.sat", "relu", "ftz.relu")), ("relu", "bf16")]:
+        limit = relu if "relu" in flags else lambda value: value
+        add(f"fma.rn.{flags}.{kind}", [kind] * 4, lambda a, b, c, limit=limit: limit(fused(a, b, c, "rn")))
+        _add_pair(f"fma.rn.{flags}.{kind}")
+    for kind in ("f16", "bf16"):
+        for result, true in ((kind, encode(kind, 1)), ("u32", 0xFFFF)):
+            test = CASES[f"setp.lt.{kind}"][1]
+            full = f"set.lt.{result}{'x2' * (result == kind)}.{kind}x2"
+            CASES[full] = ["b32", *[f"{kind}x2"] * 2], _on_halves(lambda a, b, test=test, true=true: true * test(a, b))
+        _add_pair(f"sub.rn.{kind}")
+        _add_pair(f"abs.{kind}")
+
+
+def relu(value):
+    return 0.0 if value <= 0 else value
+
+
+def _with_xor_of_signs(kind, function):
+    """Takes the sign from the bits, since `decode` loses that of a NaN."""
+    sign = 1 << width(kind) - 1
+    return lambda a, b: function(a, b) & sign - 1 | (a ^ b) & sign
+
+
+def _add_pair(name):
+    types, single = CASES[name]
+    CASES[f"{name}x2"] = [f"{kind}x2" for kind in types], _on_halves(single)
+
+
+def fp8_values(kind):
+    """The finite values that are not negative, in the order of their bits."""
+    e, f, largest = FP8[kind]
+    values = (
+        math.ldexp(bits % 2**f + (bool(bits >> f) << f), max(bits >> f, 1) - 2 ** (e - 1) + 1 - f)
+        for bits in range(128)
+    )
+    return [value for value in values if value <= largest]
+
+
+def _fp8_conversions(kind, flag):
+    values, limit = fp8_values(kind), relu if flag else float
+
+    def narrow(source, bits):
+        if math.isnan(value := limit(decode(source, bits))):
+            return 0x7F
+        size = min(abs(value), values[-1])
+        nearest = min(range(len(values)), key=lambda code: (abs(values[code] - size), code % 2))
+        return (math.copysign(1, value) < 0) << 7 | nearest
+
+    def widen(bits):
+        size = values[bits & 127] if bits & 127 < len(values) else math.inf if bits & 127 == 0x7C else math.nan
+        return encode("f16", limit(-size if bits >> 7 else size))
+
+    name = f"cvt.rn.satfinite{flag}.{kind}x2"
+    CASES[f"{name}.f32"] = ["b16", "f32", "f32"], lambda a, b: narrow("f32", a) << 8 | narrow("f32", b)
+    CASES[f"{name}.f16x2"] = ["b16", "f16x2"], lambda a: narrow("f16", a >> 16) << 8 | narrow("f16", a & 0xFFFF)
+    CASES[f"cvt.rn{flag}.f16x2.{kind}x2"] = ["f16x2", "b16"], lambda a: widen(a >> 8) << 16 | widen(a & 255)
+
+
+def _tf32_conversion(mode, flags):
+    def convert(bits):
+        if math.isnan(decode("f32", bits)):
+            # Some NaNs have no bit of their fraction left, and the hardware does not always add one.
+            return None
+        if "relu" in flags and bits >> 31:
+            return 0
+        half = {"rz": 0, "rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1)}[mode]
+        size = (bits & 0x7FFFFFFF) + half & ~0x1FFF
+        return bits & 1 << 31 | (min(size, 0x7F7FE000) if "satfinite" in flags else size)
+
+    CASES[f"cvt.{mode}{flags}.tf32.f32"] = ["f32"] * 2, convert
+
+
+def _narrow_conversions():
+    for kind, flag in itertools.product(FP8, ("", ".relu")):
+        _fp8_conversions(kind, flag)
+    for mode, flag, finite in itertools.product(("rn", "rz", "rna"), ("", ".relu"), ("", ".satfinite")):
+        if not (flag and mode == "rna"):
+            _tf32_conversion(mode, flag + finite)
+    for kind, mode, flag in itertools.product(("f16", "bf16"), MODES[:2], ("", ".relu")):
+        add(name := f"cvt.{mode}{flag}.{kind}.f32", [kind, "f32"], relu if flag else float, mode)
+        single = CASES[name][1]
+        CASES[f"cvt.{mode}{flag}.{kind}x2.f32"] = [f"{kind}x2", "f32", "f32"], lambda a, b, f=single: f(a) << 16 | f(b)
+
+
 for _kind in INTEGERS:
     _integers(_kind)
 for _kind in ("pred", "b16", "b32", "b64"):
@@ -280,3 +391,5 @@ for _kind in FLOATS:
     _floats(_kind)
 _conversions()
 _others()
+_variants()
+_narrow_conversions()

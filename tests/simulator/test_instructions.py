@@ -120,6 +120,17 @@ def test_carries_make_wide_arithmetic(device):
     assert np.array_equal(difference, a - b)
 
 
+@pytest.mark.parametrize("name", ["add.rn", "sub.rn.ftz", "mul.rz", "fma.rn"])
+def test_a_pair_of_f32s_is_computed_as_two(name):
+    """Only Blackwell has these, so they are not tried on a GPU."""
+    types, single = CASES[f"{name}.f32"]
+    lows, highs = (operands(seed, types[1:], 64)[:64] for seed in ("low", "high"))
+    rows = [[low | high << 32 for low, high in zip(*pair, strict=True)] for pair in zip(lows, highs, strict=True)]
+    for got, low, high in zip(execute(f"{name}.f32x2", ["b64"] * len(types), rows, "sim"), lows, highs, strict=True):
+        assert canonical("f32", got >> 32) == canonical("f32", single(*high))
+        assert canonical("f32", got % 2**32) == canonical("f32", single(*low))
+
+
 # Instructions whose manual entry is the only reference, beside those that have one.
 UNREFERENCED = {
     **{f"prmt.b32.{mode}": ["b32"] * 4 for mode in ("f4e", "b4e", "rc8", "ecl", "ecr", "rc16")},
@@ -132,9 +143,6 @@ UNREFERENCED = {
     **{f"dp2a.{part}.s32.u32": ["b32"] * 4 for part in ("lo", "hi")},
     **{f"testp.{test}.f32": ["pred", "f32"] for test in ("infinite", "number", "normal", "subnormal")},
     "bfind.shiftamt.s64": ["u32", "s64"],
-    "cvt.rn.f16x2.f32": ["f16x2", "f32", "f32"],
-    "cvt.rn.relu.bf16x2.f32": ["bf16x2", "f32", "f32"],
-    "fma.rn.relu.f16": ["f16"] * 4,
     "set.lt.u32.f32": ["u32", "f32", "f32"],
     "slct.b32.s32": ["b32"] * 4,
 }

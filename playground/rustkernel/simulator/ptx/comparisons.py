@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rustkernel.simulator.ptx import floats
-from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float
+from rustkernel.simulator.ptx import floats, rounding
+from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float, on_halves
 from rustkernel.simulator.regions import Array
 
 TABLE: Table = {}
@@ -36,9 +36,9 @@ _COMBINATIONS = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_x
 
 @builds(TABLE, "setp", "set")
 def _compare(form: Form) -> Operation:
-    kind, comparison = form.type, _COMPARISONS[form.need(*_COMPARISONS)]
+    kind, comparison = floats.scalar(form.type), _COMPARISONS[form.need(*_COMPARISONS)]
     flushes, combination = form.take("ftz"), form.take(*_COMBINATIONS)
-    form.require(not kind.endswith("x2") and not (form.op == "set" and form.types[0] == "bf16"))
+    form.require(kind == form.type or (form.op == "set" and not combination))
 
     def test(a: Array, b: Array, *other: Array) -> Array:
         if flushes:
@@ -50,8 +50,15 @@ def _compare(form: Form) -> Operation:
     if form.op == "setp":
         return Operation("pred", sources, test if flushes or combination or kind == "bf16" else comparison)
     result = form.types[0]
-    true = np.array(1 if is_float(result) else -1).astype(dtype(result))
-    return Operation(result, sources, lambda *values: test(*values) * true)
+    each = "u16" if kind != form.type and not is_float(result) else floats.scalar(result)
+    true = rounding.narrow(np.ones(1), each) if is_float(each) else np.array([-1]).astype(dtype(each))
+
+    def choose(*values: Array) -> Array:
+        return test(*values) * true
+
+    if kind != form.type:
+        return Operation(result, [form.type] * 2, on_halves(choose, kind))
+    return Operation(result, sources, choose)
 
 
 @builds(TABLE, "selp")

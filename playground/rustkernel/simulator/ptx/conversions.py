@@ -1,16 +1,18 @@
 """The conversion instructions: `cvt` between any two numeric types, and `cvta` between address spaces."""
 
+import ml_dtypes
 import numpy as np
 
 from rustkernel.isa.ptx import bits
 from rustkernel.simulator.addresses import WINDOWS
 from rustkernel.simulator.ptx import floats, rounding
-from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float, unsigned
+from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float, join, on_halves, unsigned
 from rustkernel.simulator.regions import Array
 
 TABLE: Table = {}
 
 _TO_INTEGER = ("rni", "rzi", "rmi", "rpi")
+_FP8_NAN = 0x7F
 
 
 @builds(TABLE, "cvta")
@@ -25,6 +27,10 @@ def _convert_address(form: Form) -> Operation:
 
 @builds(TABLE, "cvt")
 def _convert(form: Form) -> Operation:
+    if pair := form.take(*(f"{kind}x2" for kind in rounding.FP8)):
+        modifiers = form.instruction.modifiers
+        is_source = form.type in modifiers[: modifiers.index(pair)]
+        return (_from_fp8 if is_source else _to_fp8)(form, floats.scalar(pair))
     types = ["tf32", *form.types] if form.take("tf32") else form.types
     form.require(len(types) == 2)
     target, source = types
@@ -86,6 +92,29 @@ def _to_float(form: Form, target: str, source: str) -> Operation:
 
     if kind == target:
         return Operation("f32" if target == "tf32" else target, [source], convert)
-    return Operation(
-        target, [source] * 2, lambda high, low: unsigned(convert(high)).astype(np.uint32) << 16 | unsigned(convert(low))
-    )
+    return Operation(target, [source] * 2, lambda high, low: join(convert(low), convert(high)))
+
+
+def _to_fp8(form: Form, kind: str) -> Operation:
+    """Packs two f32s, or the halves of an f16x2, into a pair of 8-bit floats."""
+    form.need("rn")
+    form.need("satfinite")
+    form.require(form.types in (["f32"], ["f16x2"]))
+    fp8, is_relu = rounding.FP8[kind], form.take("relu")
+    largest = float(ml_dtypes.finfo(fp8).max)
+
+    def convert(a: Array) -> Array:
+        limited = (floats.clamp(a, "f32", "relu") if is_relu else a).astype(np.float32).clip(-largest, largest)
+        return np.where(np.isnan(a), np.uint8(_FP8_NAN), unsigned(limited.astype(fp8)))
+
+    if form.type == "f16x2":
+        return Operation("b16", ["f16x2"], on_halves(convert, "f16"))
+    return Operation("b16", ["f32"] * 2, lambda high, low: join(convert(low), convert(high)))
+
+
+def _from_fp8(form: Form, kind: str) -> Operation:
+    form.need("rn")
+    form.require(form.types == ["f16x2"])
+    table = np.arange(256, dtype=np.uint8).view(rounding.FP8[kind]).astype(np.float16)
+    table = floats.clamp(table, "f16", "relu") if form.take("relu") else table
+    return Operation("f16x2", ["b16"], on_halves(table.take, "u8"))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rustkernel.simulator.ptx import rounding
-from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, unsigned
+from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, on_halves, unsigned
 from rustkernel.simulator.regions import Array
 
 TABLE: Table = {}
@@ -119,6 +119,14 @@ def _extreme(form: Form) -> Operation:
         tie = unsigned(a) | unsigned(b) if is_min else unsigned(a) & unsigned(b)
         return np.where(x == y, tie.view(a.dtype), np.where(take_a, a, b))
 
+    def by_magnitude(a: Array, b: Array) -> Array:
+        sign = 1 << 8 * a.itemsize - 1
+        magnitude = extreme(*((unsigned(value) & sign - 1).view(value.dtype) for value in (a, b)))
+        signed = (unsigned(magnitude) | (unsigned(a) ^ unsigned(b)) & sign).view(a.dtype)
+        return np.where(np.isnan(numeric(magnitude, kind)), magnitude, signed)
+
+    if form.take("xorsign") and form.need("abs"):
+        return _operation(form, 2, by_magnitude)
     return _operation(form, max(form.sources, 2), lambda *values: functools.reduce(extreme, values))
 
 
@@ -155,17 +163,11 @@ def clamp(value: Array, kind: str, modifier: str) -> Array:
 def _operation(form: Form, sources: int, function: Function) -> Operation:
     """Wraps a function in the modifiers that all float instructions share, and applies it to both halves of a pair."""
     kind, flushes, limit = scalar(form.type), form.take("ftz"), form.take("sat", "relu")
-    form.require(kind in ("f16", "bf16") or form.type in ("f32", "f64"))
+    form.require(kind in ("f16", "bf16", "f32") or form.type == "f64")
 
     def single(*values: Array) -> Array:
         result = flush(function(*map(flush, values))) if flushes else function(*values)
         return clamp(result, kind, limit) if limit else result
 
-    def pair(*pairs: Array) -> Array:
-        low, high = (
-            single(*((pair >> shift).astype(np.uint16).view(dtype(kind)) for pair in pairs)) for shift in (0, 16)
-        )
-        return unsigned(high).astype(np.uint32) << 16 | unsigned(low)
-
-    chosen = pair if kind != form.type else single if flushes or limit else function
+    chosen = on_halves(single, kind) if kind != form.type else single if flushes or limit else function
     return Operation(form.type, [form.type] * sources, chosen)

@@ -94,6 +94,25 @@ def dtype(kind: str) -> np.dtype[Any]:
     return np.dtype(f"{letter}{bits // 8}")
 
 
+def on_halves(function: Callable[..., Array], kind: str) -> Callable[..., Array]:
+    """Returns a function of packed pairs, which applies a function of the type `kind` to each half."""
+    half, width = dtype(kind), ptx.bits(kind)
+
+    def packed(*pairs: Array) -> Array:
+        low, high = (
+            function(*((pair >> shift).astype(f"u{half.itemsize}").view(half) for pair in pairs))
+            for shift in (0, width)
+        )
+        return join(low, high)
+
+    return packed
+
+
+def join(low: Array, high: Array) -> Array:
+    """Packs the bits of two values of one size into an unsigned integer of twice that size."""
+    return unsigned(high).astype(f"u{2 * high.itemsize}") << 8 * high.itemsize | unsigned(low)
+
+
 def unsigned(value: Array) -> Array:
     """Reinterprets a value's bits as an unsigned integer."""
     return value.view(f"u{value.itemsize}")

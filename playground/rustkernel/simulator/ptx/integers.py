@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rustkernel.isa.ptx import bits
-from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, unsigned
+from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, join, on_halves, unsigned
 from rustkernel.simulator.regions import Array
 
 TABLE: Table = {}
@@ -37,17 +37,7 @@ def _plain(form: Form) -> Operation:
         function = lambda a, b: plain(a.astype(np.int64), b).clip(-(2**31), 2**31 - 1).astype(np.int32)  # noqa: E731
     elif form.op in ("min", "max") and form.take("relu"):
         function = lambda a, b: np.maximum(plain(a, b), 0)  # noqa: E731
-    return Operation(kind, [kind] * count, _on_both_halves(function, kind[0]) if kind.endswith("x2") else function)
-
-
-def _on_both_halves(function: Callable[..., Array], sign: str) -> Callable[..., Array]:
-    """Applies a 16-bit function to each half of packed pairs. `sign` is "s" or "u"."""
-
-    def packed(*pairs: Array) -> Array:
-        low, high = (function(*((pair >> shift).astype(dtype(f"{sign}16")) for pair in pairs)) for shift in (0, 16))
-        return unsigned(high).astype(np.uint32) << 16 | unsigned(low)
-
-    return packed
+    return Operation(kind, [kind] * count, on_halves(function, kind[:-2]) if kind.endswith("x2") else function)
 
 
 @builds(TABLE, "mul", "mad")
@@ -109,7 +99,7 @@ def _funnel(form: Form) -> Operation:
     left, clamp = form.need("l", "r") == "l", form.need("clamp", "wrap") == "clamp"
 
     def funnel(low: Array, high: Array, amount: Array) -> Array:
-        joined, amount = _join(low, high), np.minimum(amount, 32) if clamp else amount & 31
+        joined, amount = join(low, high), np.minimum(amount, 32) if clamp else amount & 31
         shifted = joined << amount >> 32 if left else joined >> amount
         return shifted.astype(np.uint32)
 
@@ -204,7 +194,7 @@ def _permute(form: Form) -> Operation:
 
     def permute(low: Array, high: Array, selector: Array) -> Array:
         selector = np.array(_SELECTORS[mode], np.uint32)[selector & 3] if mode else selector
-        joined, result = _join(low, high), np.zeros(1, np.uint32)
+        joined, result = join(low, high), np.zeros(1, np.uint32)
         for byte_number in range(4):
             nibble = selector >> 4 * byte_number
             byte = (joined >> (nibble & 7) * 8 & 0xFF).astype(np.uint32)
@@ -239,11 +229,6 @@ def _dot(form: Form) -> Operation:
         return functools.reduce(np.add, (part(a, n, 32 // count) * part(b, n + skip, 8) for n in range(count)), c)
 
     return Operation("u32", [*form.types, "u32"], dot)
-
-
-def _join(low: Array, high: Array) -> Array:
-    """Joins two 32-bit values into a 64-bit one."""
-    return high.astype(np.uint64) << 32 | low
 
 
 def _bit_length(a: Array) -> Array:
