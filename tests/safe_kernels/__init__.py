@@ -1,0 +1,1 @@
+"""Random safe kernels, whose oracle is the same source compiled for the host. scripts/fuzz_kernels.py runs them."""
