@@ -27,6 +27,14 @@ def build(name, compiler="rustc"):
     return rk.compile(source(name), compiler, ARCH)
 
 
+@functools.cache
+def hopper(name, compiler="rustc"):
+    """The module of a file that needs sm_90. The test is skipped on a machine with another GPU."""
+    if ARCH != "sm_90":
+        sys.modules["pytest"].skip("it needs an sm_90 GPU, or none")
+    return build(name, compiler)
+
+
 def line_of(name, text):
     """The one line of a kernel file that holds this text."""
     (number,) = (number for number, line in enumerate(source(name).split("\n"), 1) if text in line)

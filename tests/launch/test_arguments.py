@@ -51,7 +51,7 @@ def test_an_unsuitable_array_is_refused_and_nothing_changes(scale, a, message):
         ([1, np.nan], "f8", "f32", 'Pass x.astype("float32").'),
         ([0.1], "f8", "f32", 'Pass x.astype("float32"), which rounds its values.'),
         ([0.5], ml_dtypes.bfloat16, "f32", 'Pass x.astype("float32").'),
-        ([0.5], ml_dtypes.bfloat16, "u16", 'pass x.view("uint16").'),
+        ([0.5], ml_dtypes.bfloat16, "i16", 'pass x.view("int16").'),
         ([-1], "i4", "u32", None),
         ([1 << 32], "i8", "u32", None),
         ([(1 << 24) + 1], "i4", "f32", None),

@@ -12,6 +12,7 @@ from rustkernel.errors import ArgumentError
 from rustkernel.launch import layouts, streams
 from rustkernel.launch.tiles import tensors
 from rustkernel.model.signature import PRIMITIVES, Parameter
+from rustkernel.model.tensor_maps import is_descriptor
 
 _FromArguments = Callable[..., Any] | None
 
@@ -23,6 +24,11 @@ def make(
 ) -> Any:
     """Registers the op. After the kernel's inputs it takes `extra_tensors` more, which only `outputs` sees."""
     name, parameters = kernel.signature.name, kernel.signature.parameters
+    if any(map(is_descriptor, parameters)):
+        raise ArgumentError(
+            f"{name}: an op cannot take a tensor map. Write a function that makes the maps and calls the kernel, and "
+            "register it with torch.library.custom_op."
+        )
     read, written = _inputs_and_outputs(kernel)
     first_tensor = next((position for position, parameter in enumerate(read) if parameter.kind != "value"), None)
     if not written or first_tensor is None:
@@ -32,7 +38,7 @@ def make(
         allocated = (
             outputs(*arguments)
             if outputs
-            else [_output_like(arguments[first_tensor], parameter) for parameter in written]
+            else [_output_like(arguments[first_tensor], parameter, read[first_tensor]) for parameter in written]
         )
         allocated = list(allocated) if isinstance(allocated, list | tuple) else [allocated]
         if len(allocated) != len(written):
@@ -83,7 +89,11 @@ def _differentiate(op: Any, inputs: Sequence[str], outputs: Sequence[str], backw
     )
     # Each gradient has the shape of its input, so the inputs go along even where the kernel does not read them.
     gradient = make(
-        backward, lambda *arguments: list(map(_output_like, arguments[len(reads) :], writes)), None, None, len(sources)
+        backward,
+        lambda *arguments: list(map(_output_like, arguments[len(reads) :], writes, writes)),
+        None,
+        None,
+        len(sources),
     )
 
     def save(ctx: Any, op_inputs: Any, output: Any) -> None:
@@ -107,10 +117,13 @@ def _inputs_and_outputs(kernel: Kernel) -> tuple[list[Parameter], list[Parameter
     return inputs, [parameter for parameter in kernel.signature.parameters if parameter.mutable]
 
 
-def _output_like(tensor: Any, parameter: Parameter) -> Any:
-    """Allocates an output with a tensor's shape. If the kernel reads the output too, it starts as zeros."""
+def _output_like(tensor: Any, parameter: Parameter, like: Parameter) -> Any:
+    """Allocates an output with the shape of `like`'s tensor. If the kernel reads the output, it starts as zeros."""
     element = parameter.tensor.element if parameter.tensor else None
     name = tensors.dtype_name(element) if element else parameter.layout and layouts.dtype(parameter.layout).name
+    # If the input is bf16 for a slice of u16, then so is an output of u16.
+    if parameter.layout and parameter.layout == like.layout and tensor.is_floating_point() and tensor.itemsize <= 2:
+        name = None
     make = tensor.new_zeros if parameter.is_read and not parameter.tensor else tensor.new_empty
     return make(tensor.shape, dtype=getattr(torch, name or "", tensor.dtype))
 

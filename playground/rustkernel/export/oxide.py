@@ -19,6 +19,7 @@ from rustkernel.isa import ptx
 from rustkernel.model import architectures
 from rustkernel.model.artifact import Artifact
 from rustkernel.model.signature import Generic, Parameter, Signature
+from rustkernel.model.tensor_maps import is_descriptor
 from rustkernel.runtime.compiled import CompiledKernel
 from rustkernel.syntax import grid_constants, kernels, standalone, tree
 
@@ -184,7 +185,9 @@ def _python_value(generic: Generic, argument: str) -> object:
 def _find_sample(kernel: CompiledKernel, launcher: Launcher, generics: Mapping[str, str], are_guessed: bool) -> Sample:
     instance = launcher.signature
     if "cooperative" in instance.traits:
-        raise NoSample("it needs a cooperative launch, which the simulator lacks")
+        raise NoSample("it needs a cooperative launch, whose grid must suit the GPU")
+    if any(map(is_descriptor, instance.parameters)):
+        raise NoSample("it takes a tensor map, which the host must make with `cuTensorMapEncodeTiled`")
     keywords = {generic.name: _python_value(generic, generics[generic.name]) for generic in kernel.signature.generics}
     zero_constants = {
         constant.name for _, constant in instance.constants if constant.name not in launcher.settable_constants

@@ -35,6 +35,8 @@ class Binder:
         """For each parameter: its position, and either a scalar's converter or an array's `_AddArray`."""
         codes: list[str] = []
         scalars = {}
+        # Rust has an f16, so a float16 array for an integer parameter is a mistake unless the code has f16 arithmetic.
+        computes_in_f16 = ".f16" in module.artifact.ptx
         for position, parameter in enumerate(signature.parameters):
             if is_descriptor(parameter):
                 codes.append(f"{parameter.sizes[0]}s" if parameter.kind == "value" else "Q")
@@ -46,7 +48,7 @@ class Binder:
                 codes.append(code)
             else:
                 codes += ["Q" if size == 8 else "I" for size in parameter.sizes]
-                self._steps.append((position, None, _array_adder(parameter)))
+                self._steps.append((position, None, _array_adder(parameter, computes_in_f16)))
         self._kernel = LoadedKernel(module, signature, codes, scalars)
         self._planner = geometry.Planner(signature, module.artifact.request.arch)
 
@@ -159,7 +161,7 @@ def _as_sentence(clause: str) -> str:
     return f"{clause[:1].upper()}{clause[1:]}."
 
 
-def _array_adder(parameter: Parameter) -> _AddArray:
+def _array_adder(parameter: Parameter, allows_f16_bits: bool) -> _AddArray:
     """Makes the `_AddArray` of one parameter. Whatever depends only on the parameter is worked out here, once."""
     layout, kind, mutable = parameter.layout, parameter.kind, parameter.mutable
     assert layout
@@ -174,7 +176,7 @@ def _array_adder(parameter: Parameter) -> _AddArray:
         if array.dtype is wanted_dtype:
             shape, length = array.shape, array.size
         else:
-            shape = layouts.element_shape(layout, array, mutable)
+            shape = layouts.element_shape(layout, array, mutable, allows_f16_bits)
             length = math.prod(shape)
         if not is_contiguous:
             raise _not_contiguous(source, gpu, mutable)

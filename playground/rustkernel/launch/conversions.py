@@ -10,7 +10,8 @@ from rustkernel.launch import arrays
 
 def advice(array: Any, wanted: np.dtype[Any], is_output: bool) -> str:
     """The fix for a NumPy or CuPy array that is not of the wanted dtype. `{}` stands for the parameter's name."""
-    if arrays.is_narrow(array) and wanted.kind in "iu" and wanted.itemsize == array.itemsize:
+    is_small_float = arrays.is_narrow(array) or array.dtype == np.float16
+    if is_small_float and wanted.kind in "iu" and wanted.itemsize == array.itemsize:
         return f'If the kernel works on the bits of those numbers, pass {{}}.view("{wanted}").'
     effect = _effect(array, wanted)
     if effect is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rustkernel.launch import conversions
+from rustkernel.launch import conversions, float_bits
 from rustkernel.launch.arrays import Refusal
 from rustkernel.model.signature import Layout
 
@@ -32,8 +32,11 @@ def dtype(layout: Layout) -> np.dtype[Any]:
     )
 
 
-def element_shape(layout: Layout, array: Any, is_output: bool) -> tuple[int, ...]:
-    """A NumPy or CuPy array's shape in Rust's elements. The array's last axes may lie inside each element."""
+def element_shape(layout: Layout, array: Any, is_output: bool, allows_f16_bits: bool = False) -> tuple[int, ...]:
+    """A NumPy or CuPy array's shape in Rust's elements. The array's last axes may lie inside each element.
+
+    Unsigned integers may stand for the bits of bf16 or 8-bit floats, and with `allows_f16_bits` for those of f16.
+    """
     wanted, actual, shape = dtype(layout), array.dtype, tuple[int, ...](array.shape)
     if _has_same_layout(wanted.base, actual):
         inner = wanted.shape
@@ -48,8 +51,8 @@ def element_shape(layout: Layout, array: Any, is_output: bool) -> tuple[int, ...
     ):
         # A complex number serves as a pair of floats.
         inner = ()
-    elif (layout.name, layout.size, actual.name) == ("bf16", 2, "bfloat16"):
-        inner = ()
+    elif float_bits.holds(layout, uniform, actual, allows_f16_bits):
+        return _packed_shape(shape, layout.size // actual.itemsize, actual)
     else:
         raise _wrong_dtype(wanted.base, array, is_output)
     if inner and shape[-len(inner) :] != inner:
@@ -60,6 +63,21 @@ def element_shape(layout: Layout, array: Any, is_output: bool) -> tuple[int, ...
             fix = f"Pass {{}}.reshape(-1, {sides})."
         raise Refusal(f"the array's shape is {shape}, which does not end in {sides}", fix)
     return shape[: len(shape) - len(inner)]
+
+
+def _packed_shape(shape: tuple[int, ...], count: int, actual: np.dtype[Any]) -> tuple[int, ...]:
+    """The shape in elements that each pack `count` neighbours along the array's last axis."""
+    if count == 1:
+        return shape
+    for axis in range(len(shape)):
+        if math.prod(shape[axis:]) == count and shape[axis] > 1:
+            return shape[:axis]
+    if not shape or shape[-1] % count:
+        raise Refusal(
+            f"each element packs {count} values of {actual}, and the array's shape is {shape}",
+            f"Pass an array whose last axis is a multiple of {count}.",
+        )
+    return *shape[:-1], shape[-1] // count
 
 
 def _has_same_layout(wanted: np.dtype[Any], actual: np.dtype[Any]) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rustkernel.launch import layouts
+from rustkernel.launch import float_bits, layouts
 from rustkernel.launch.arrays import Refusal
 from rustkernel.model.signature import Layout
 
@@ -56,6 +56,8 @@ def pack(layout: Layout, value: Any) -> bytes:
 
 def _to_integer(value: Any, low: int, high: int) -> int:
     value = _unboxed(value)
+    if _is_narrow_float(value) and high == (1 << 8 * value.itemsize) - 1:
+        return int.from_bytes(np.asarray(value).tobytes(), "little")
     if not isinstance(value, numbers.Integral) or isinstance(value, _NOT_NUMBERS):
         is_real = isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64)
         if is_real and not (math.isfinite(value) and value == math.floor(value)):
@@ -68,6 +70,7 @@ def _to_integer(value: Any, low: int, high: int) -> int:
 
 def _to_float(value: Any, limit: float) -> float:
     value = _unboxed(value)
+    value = float(value) if _is_narrow_float(value) else value
     if not isinstance(value, numbers.Real) or isinstance(value, _NOT_NUMBERS):
         raise _refusal(value, "Pass a float.")
     try:
@@ -77,6 +80,12 @@ def _to_float(value: Any, limit: float) -> float:
     except OverflowError:
         pass
     raise _refusal(value, "That is too large for the type: pass a smaller number, or widen the parameter.")
+
+
+def _is_narrow_float(value: Any) -> bool:
+    return (
+        isinstance(value, np.generic) and type(value).__module__ != "numpy" and float_bits.is_narrow_float(value.dtype)
+    )
 
 
 def _to_bool(value: Any) -> bool:
@@ -120,6 +129,8 @@ def _pack_struct(layout: Layout, value: Any) -> bytes:
         members = {real_name: members.real, imaginary_name: members.imag}
     elif names == ["0"] and not isinstance(members, Mapping):
         members = {"0": members}
+    elif names == ["bits"] and _is_narrow_float(members):
+        members = {"bits": members}
     if not isinstance(members, Mapping) or set(members) != set(names):
         raise _refusal(value, f"Pass a dict, a tuple or a NumPy record with exactly the fields {', '.join(names)}.")
     packed = bytearray(layout.size)

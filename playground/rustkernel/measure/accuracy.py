@@ -12,7 +12,13 @@ RIGHT, WRONG, UNWRITTEN = range(3)
 
 # Default relative tolerances, by a float's size in bytes. They allow for a long sum that is added in another order.
 _TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-10}
-_NARROW_TOLERANCES = {"bfloat16": 3e-2, "float8_e4m3fn": 0.13, "float8_e5m2": 0.26, "float8_e8m0fnu": 0.5}
+_NARROW_TOLERANCES = {
+    "bfloat16": 3e-2,
+    "float8_e3m4": 0.065,
+    **dict.fromkeys(("float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e4m3b11fnuz"), 0.13),
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), 0.26),
+    "float8_e8m0fnu": 0.5,
+}
 _HOST_CHUNK, _GPU_CHUNK = 1 << 16, 1 << 23
 _MEDIAN_SAMPLE_SIZE = 1 << 16
 

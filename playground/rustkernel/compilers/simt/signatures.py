@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from tree_sitter import Node
 
 from rustkernel.compilers.crate import Crate
-from rustkernel.compilers.simt import limits, pointer_uses
+from rustkernel.compilers.simt import limits, pointer_uses, targets
 from rustkernel.compilers.simt.layouts import Layouts
 from rustkernel.errors import CompileError, Triple
 from rustkernel.isa import ptx
+from rustkernel.model import architectures
 from rustkernel.model.signature import Parameter, Signature
 from rustkernel.model.tensor_maps import is_descriptor
 from rustkernel.syntax import grid_constants, kernels, tree
@@ -98,6 +99,9 @@ class _Reader:
         entry = self._program.functions[symbol] if symbol else None
         parameters = _with_grid_constants(parameters, grid_constants.positions(function), entry)
         signature = dataclasses.replace(kernels.signature(function, scope, root, parameters), name=name)
+        # LLVM drops the attribute without a word.
+        if tree.attributes(function, "cluster_launch") and architectures.number(self._crate.request.arch) < 90:
+            raise Unreadable(f"{self._crate.request.arch} has no clusters. {targets.advice('sm_90')}")
         if symbol:
             return self._with_ptx_facts(dataclasses.replace(signature, symbol=symbol))
         # A generic kernel has no PTX yet, so it lists every constant. Each instance lists only those that it reads.

@@ -8,9 +8,8 @@ from rustkernel.errors import CompileError
 from rustkernel.model import architectures
 from rustkernel.model.artifact import Artifact, Request
 
-_SPECIFIC_INSTRUCTIONS = "wgmma|setmaxnreg|tcgen05"
-_MENTION_IN_SOURCE = re.compile(rf"^(?!\s*//).*(?:{_SPECIFIC_INSTRUCTIONS})", re.M)
-_USE_IN_PTX = re.compile(rf"\b(?:{_SPECIFIC_INSTRUCTIONS})\.\w+[.:]")
+_MENTION_IN_SOURCE = re.compile(r"^(?!\s*//).*(?:wgmma|setmaxnreg|tcgen05)[._]", re.M)
+_USE_IN_PTX = re.compile(r"\b(?:wgmma|setmaxnreg|tcgen05)\.\w+[.:]")
 _ADVICE = re.compile(r'It needs (sm_\d+a?): pass `arch="\1"`')
 
 
@@ -36,7 +35,8 @@ def build(request: Request, build_exactly: Callable[[Request], Artifact]) -> Art
 def advice(arch: str) -> str:
     """Says how to compile for the architecture that some code needs."""
     gpus = f"only on an {arch[:-1]} GPU" if arch.endswith("a") else f"on GPUs from {arch} on"
-    return f'It needs {arch}: pass `arch="{arch}"`, or `--arch {arch}` in a cell. That code runs {gpus}'
+    fix = f'pass `arch="{arch}"`, or `--arch {arch}` in a cell'
+    return f"It needs {arch}: {fix}. That code runs {gpus}, and on the simulator"
 
 
 def needed_by(error: CompileError) -> str | None:

@@ -75,7 +75,7 @@ def require_fit(archs: tuple[str, ...], kind: KernelKind, gpu: int | None) -> No
         raise ArgumentError(
             f"This module is for {', '.join(archs)}, and this GPU, which is sm_{sm}, cannot run "
             f"{'that' if len(archs) == 1 else 'any of those'}.{reason} Compile it for {architectures.for_gpu(sm)}"
-            f"{'' if len(archs) == 1 else ' too'}."
+            f'{"" if len(archs) == 1 else " too"}, or use the device "sim".'
         )
 
 

@@ -20,6 +20,7 @@ from rustkernel.launch import pytorch, streams
 from rustkernel.launch.arrays import Refusal
 from rustkernel.launch.kinds import KernelKind
 from rustkernel.launch.launch import Buffer, Launch
+from rustkernel.launch.tensor_maps import TensorMap
 
 _MAX_CACHED_LAUNCHES = 256
 # An array's facts include its address modulo this, so they decide any alignment up to this.
@@ -47,7 +48,7 @@ class FastLaunch:
     """The fast path of one configured kernel, for arguments of particular Python types."""
 
     def __init__(self, launch: Launch, args: Sequence[Any]) -> None:
-        self._types = tuple(map(type, args))
+        self._types = _types(args)
         self._layout = _parameter_layout(launch)
         self._stream = launch.config.stream
         self._cache: dict[Any, Any] = {}
@@ -57,6 +58,7 @@ class FastLaunch:
             "current_gpu": cupy.cuda.runtime.getDevice,
             "pending": pending,
             "torch_stream_address": streams.torch_stream_address,
+            "TensorMap": TensorMap,
             "REFUSALS": (Refusal, RuntimeError),
             **{f"Type{position}": kind for position, kind in enumerate(self._types)},
             **{f"convert{position}": convert for position, (_, convert) in launch.kernel.scalars.items()},
@@ -70,7 +72,7 @@ class FastLaunch:
 
     def suits(self, launch: Launch, args: Sequence[Any]) -> bool:
         """Whether the generated code fits a call. A generic kernel's instances may differ in their parameter layout."""
-        return (tuple(map(type, args)), _parameter_layout(launch)) == (self._types, self._layout)
+        return (_types(args), _parameter_layout(launch)) == (self._types, self._layout)
 
     def learn(self, launch: Launch, args: Sequence[Any]) -> None:
         """Caches a launch that has passed the checks and has just been queued."""
@@ -78,8 +80,8 @@ class FastLaunch:
             self._cache.clear()
         kernel = launch.kernel.loaded[launch.gpu]
         sizes = [buffer.end - buffer.address for buffer in launch.buffers]
-        try_start = kernel.make_starter(launch, self._stream)
-        self._cache[self._read_facts(args)] = kernel, try_start, launch.gpu, launch.values, *sizes
+        try_start, values = kernel.make_starter(launch, self._stream), kernel.with_tensor_maps(launch)
+        self._cache[self._read_facts(args)] = kernel, try_start, launch.gpu, values, *sizes
 
 
 def is_possible(launch: Launch, args: Sequence[Any]) -> bool:
@@ -89,7 +91,7 @@ def is_possible(launch: Launch, args: Sequence[Any]) -> bool:
         return False
     if any(parameter.layout and parameter.layout.align > _MAX_ALIGNMENT for parameter in parameters):
         return False
-    return all(_is_plain_array(buffer) and not buffer.tensor_map for buffer in launch.buffers)
+    return all(map(_is_plain_array, launch.buffers)) and not launch.kernel.loaded[launch.gpu].edits_tensor_maps
 
 
 def _generate_source(launch: Launch, args: Sequence[Any]) -> str:
@@ -99,8 +101,18 @@ def _generate_source(launch: Launch, args: Sequence[Any]) -> str:
     facts: list[str] = []
     values = [f"values[{slot}]" for slot in range(len(launch.values))]
     is_output: dict[int, bool] = {}
+    types, wrong_types = _types(args), list[str]()
     for position, parameter in enumerate(signature.parameters):
-        if parameter.kind == "value":
+        if is_map := isinstance(args[position], TensorMap):
+            wrong_types.append(
+                f"type(arg{position}) is not TensorMap or type(arg{position}.array) is not Type{position}"
+            )
+            reads.append(f"map{position} = arg{position}; arg{position} = map{position}.array")
+            # An encoded map holds its array's address, so the cached value serves only that address.
+            facts.append("map{0}.box, map{0}.swizzle, map{0}.mutable, address{0}".format(position))
+        else:
+            wrong_types.append(f"type(arg{position}) is not Type{position}")
+        if parameter.kind == "value" and not is_map:
             slot, _ = launch.kernel.scalars[position]
             reads.append(f"scalar{position} = convert{position}(arg{position})")
             values[slot] = f"scalar{position}"
@@ -110,24 +122,24 @@ def _generate_source(launch: Launch, args: Sequence[Any]) -> str:
                 # A tile variant may assume that an integer is a multiple of a power of two, up to 16.
                 facts.append(f"scalar{position} & 15")
         else:
-            reader = _CUPY_READER if type(args[position]) is cupy.ndarray else _TORCH_READER
+            reader = _CUPY_READER if types[position] is cupy.ndarray else _TORCH_READER
             reads.append(reader.read_address.format(position))
             facts.append(reader.facts.format(position))
             buffer = next(buffers)
-            values[buffer.slot] = f"address{position}"
+            if not is_map:
+                values[buffer.slot] = f"address{position}"
             is_output[position] = buffer.parameter.mutable
 
     obstacles = ["current_gpu() != gpu"]
     for a, b in itertools.combinations(is_output, 2):
         if is_output[a] or is_output[b]:
             obstacles.append(f"address{a} < address{b} + size{b} and address{b} < address{a} + size{a}")
-    tensors = [position for position in is_output if type(args[position]) is not cupy.ndarray]
+    tensors = [position for position in is_output if types[position] is not cupy.ndarray]
     if tensors:
         obstacles.append("torch_stream_address(gpu) != stream")
 
     positions = range(len(args))
     unpack_args = "".join(f"arg{position}, " for position in positions) + "= args"
-    wrong_types = " or ".join(f"type(arg{position}) is not Type{position}" for position in positions)
     sizes = "".join(f"size{position}, " for position in is_output)
     key = f"({', '.join(facts)})"
     lines = [
@@ -137,7 +149,7 @@ def _generate_source(launch: Launch, args: Sequence[Any]) -> str:
         "def try_launch(args):",
         f"    if len(args) != {len(args)}: return False",
         f"    {unpack_args}",
-        f"    if {wrong_types}: return False",
+        f"    if {' or '.join(wrong_types)}: return False",
         f"    try: {'; '.join(reads)}; cached = cache.get({key})",
         "    except REFUSALS: return False",
         "    if cached is None: return False",
@@ -148,6 +160,11 @@ def _generate_source(launch: Launch, args: Sequence[Any]) -> str:
         "    return True",
     ]
     return "\n".join(lines)
+
+
+def _types(args: Sequence[Any]) -> tuple[type, ...]:
+    """The type of each argument, or of a tensor map's array."""
+    return tuple(type(argument.array if isinstance(argument, TensorMap) else argument) for argument in args)
 
 
 def _parameter_layout(launch: Launch) -> object:

@@ -54,7 +54,8 @@ class CudaKernel:
         self._dynamic_shared_limit = _DEFAULT_SHARED_LIMIT - kernel.signature.shared_bytes
         self._launch = _launch_cooperatively if "cooperative" in kernel.signature.traits else _launch_kernel
         self._takes_tensor_maps = any(map(is_descriptor, kernel.signature.parameters))
-        self._edits_tensor_maps = self._takes_tensor_maps and bool(_TENSOR_MAP_EDIT.search(self.module.artifact.ptx))
+        self.edits_tensor_maps = self._takes_tensor_maps and bool(_TENSOR_MAP_EDIT.search(self.module.artifact.ptx))
+        """Whether the kernel may change a tensor map, so that each launch needs its own copy."""
         if math.prod(kernel.signature.contract.cluster or ()) > architectures.PORTABLE_CLUSTER_BLOCKS:
             cupy.cuda.driver.funcSetAttribute(self._handle, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
         if self.module.may_recurse(kernel.signature.symbol):
@@ -70,7 +71,7 @@ class CudaKernel:
             self.raw.max_dynamic_shared_size_bytes = self._dynamic_shared_limit = shared
         if x and y and z:
             try:
-                values = self._with_tensor_maps(launch) if self._takes_tensor_maps else launch.values
+                values = self.with_tensor_maps(launch) if self._takes_tensor_maps else launch.values
                 self._pack(self._parameters, 0, *values)
                 self._launch(self._handle, x, y, z, tx, ty, tz, shared, stream.ptr, self._pointers_address, 0)
             except driver.ERRORS as error:
@@ -112,7 +113,7 @@ class CudaKernel:
                 self.module.poke(symbol, data)
                 self.module.constants[symbol] = data
 
-    def _with_tensor_maps(self, launch: Launch) -> list[Any]:
+    def with_tensor_maps(self, launch: Launch) -> list[Any]:
         """The launch's values, with each tensor map, or its address, in place of the address of its array."""
         if not cupy.cuda.driver.ctxGetCurrent():
             runtime.free(0)
@@ -124,7 +125,7 @@ class CudaKernel:
                 )
                 if launch.kernel.codes[buffer.slot] == "Q":
                     store = tensor_maps.store(self.module.gpu)
-                    upload = store.upload if self._edits_tensor_maps else store.find_or_upload
+                    upload = store.upload if self.edits_tensor_maps else store.find_or_upload
                     values[buffer.slot] = upload(descriptor)
         return values
 
