@@ -9,13 +9,12 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
-from unittest import mock
 
 from cases import Case, Data, simt_cases, tile_cases
 from pairs import read
+from unchecked import without_bounds_checks
 
 import rustkernel as rk
-from rustkernel.compilers.rustc.llvm.passes import panics
 from rustkernel.devices.cuda import availability
 from rustkernel.measure.units import duration
 
@@ -28,7 +27,7 @@ def module(name: str, compiler: str, defines: tuple[tuple[str, int], ...] = ()) 
     source = read(f"templates/gallery/{name}.rs")
     if compiler != UNCHECKED:
         return rk.compile(source, compiler, defines=dict(defines))
-    with mock.patch.dict(panics.REPLACEMENTS, {"core::panicking::panic_bounds_check": ("", "unreachable")}):
+    with without_bounds_checks():
         return rk.compile(f"{source}// {UNCHECKED}", "rustc", defines=dict(defines))
 
 

@@ -15,6 +15,7 @@ def _settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RUSTKERNEL_CACHE", os.environ.get("RUSTKERNEL_CACHE") or str(tmp_path_factory.mktemp("cache")))
         patch.setenv("RUSTKERNEL_COMPILER", "rustc")
+        patch.setenv("RUSTKERNEL_VERIFY_PASSES", "1")
         for name in ("RUSTKERNEL_DEVICE", "PYTHONUNBUFFERED"):
             patch.delenv(name, raising=False)
         yield

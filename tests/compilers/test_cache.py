@@ -170,6 +170,7 @@ def test_the_key_covers_exactly_the_code_that_shapes_an_artifact():
     package = Path(rk.__file__).parent
     code = f"""import importlib, sys
 for name in {compilers.NAMES}: importlib.import_module(f"rustkernel.compilers.{{name}}.compiler")
+import rustkernel.compilers.rustc.llvm.server
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("rustkernel")), sep="\\n")"""
     imported = set(map(Path, output_of(code).splitlines()))
     installers = "conda conda_settings home process scratch system wheels"

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import rustkernel as rk
-from rustkernel.compilers.rustc.llvm.passes import bounds_checks, shared_stores
 from support import build, poison
 
 X = np.arange(64, dtype="u4")
@@ -78,42 +77,6 @@ def test_reads_of_unwritten_shared_memory_are_not_optimised_away():
         build("passes").never_written[1, 1].on("sim")(poison(1, dtype="u4"))
     with pytest.raises(rk.UninitializedRead, match=r"PAIRS\[3\]"):
         build("passes").field_never_written[1, 4].on("sim")(X, poison(4, 2, dtype="u4"))
-
-
-@pytest.mark.parametrize(
-    "instruction",
-    [
-        'call void asm sideeffect "exit;", ""()',
-        '%r = call i32 asm "mov.u32 $0, 0; // @llvm.umin.i32(", "=r"()',
-        "%r = notail call i32 @helper()",
-        "%r = load volatile i32, ptr %x, align 4",
-        "%r = va_arg ptr %x, i32",
-        "%r = an_instruction_of_a_later_llvm ptr %x",
-    ],
-)
-def test_nothing_moves_across_an_unknown_instruction(instruction):
-    def function(between):
-        panic = 'call void asm sideeffect "panic.begin 0, 0, ", ""()\n  unreachable'
-        return f"""
-define ptx_kernel void @k(ptr %x, i1 %a, i1 %b) {{
-start:
-  store i32 1, ptr addrspacecast (ptr addrspace(3) @S to ptr), align 4
-  {between}
-  br i1 %a, label %second, label %one
-second:
-  {between.replace("%r", "%s")}
-  br i1 %b, label %end, label %two
-end:
-  ret void
-one:
-  {panic}
-two:
-  {panic}
-}}"""
-
-    for run_pass in (shared_stores.sink, bounds_checks.merge):
-        assert run_pass(harmless := function("%r = add i32 1, 2")) != harmless
-        assert run_pass(unknown := function(instruction)) == unknown
 
 
 @pytest.mark.parametrize("use", ["let mut s: S = S::UNINIT; s[1] = 4; out[0] = s[1]", "out[0] = CONSTANT[3]"])

@@ -36,7 +36,9 @@ def running():
 def children_once_rustc_runs(parent):
     def look():
         children = {number: name for number, (owner, name) in running().items() if owner == parent.pid}
-        return {"rustc", "llc"} <= set(children.values()) and children
+        return (
+            any(name.startswith("python") for name in children.values()) and "rustc" in children.values() and children
+        )
 
     return wait_for(look, 600)
 

@@ -56,6 +56,8 @@ def find_or_build(request: Request, force: bool = False) -> tuple[Artifact, bool
     """
     package = f"{__name__}.{request.compiler}"
     key = cache.key(request, import_module(package).identity(request))
+    # Only a build can dump its passes.
+    force = force or (request.compiler == "rustc" and bool(settings.get("DUMP_PASSES")))
     if not force and (cached := cache.get(key)):
         return cached, True
     build = import_module(f"{package}.compiler").build

@@ -85,6 +85,10 @@ class Request:
 
     Each item has a run's first line in that text, the index of its cell, and its first line in that cell.
     """
+    debug: bool = False
+    """Whether overflow checks and `debug_assert!` are on."""
+    fma: bool = True
+    """Whether `a * b + c` may become one instruction, which rounds once."""
 
     @property
     def is_named(self) -> bool:

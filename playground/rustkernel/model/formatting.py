@@ -1,6 +1,5 @@
-"""Rust's `format_args!`, evaluated on the host from the template and the raw values that a panicking thread saved."""
+"""Rust's `format_args!`, evaluated on the host from the template and the raw values that a thread saved."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -66,9 +65,28 @@ def fill_template(template: bytes, arguments: Sequence[Formatter]) -> str:
     return "".join(pieces)
 
 
+def format_members(kind: str, name: str, members: Sequence[tuple[str, Formatter]], rest: str, spec: Spec) -> str:
+    """Formats a `struct`, `tuple`, `list`, `set` or `map` as `Debug` does. `rest` stands for omitted members."""
+    texts = [f"{label}: {value(spec)}" if label else value(spec) for label, value in members]
+    if kind == "map":
+        texts = [": ".join(texts[start : start + 2]) for start in range(0, len(texts), 2)]
+    if kind in ("struct", "tuple") and not texts and not rest:
+        return name
+    opening, closing = {"struct": (" {", "}"), "tuple": "()", "list": "[]"}.get(kind, "{}")
+    if spec.has("#") and texts:
+        lines = "".join([*(f"\n{text}," for text in texts), f"\n{rest}" if rest else ""])
+        inside = lines.replace("\n", "\n    ") + "\n"
+    elif kind == "tuple" and not name and len(texts) == 1 and not rest:
+        inside = f"{texts[0]},"
+    else:
+        margin = " " if kind == "struct" else ""
+        inside = margin + ", ".join([*texts, rest] if rest else texts) + margin
+    return f"{name}{opening}{inside}{closing}"
+
+
 def format_str(value: str, trait: str, spec: Spec) -> str:
     """Formats a string as the `core::fmt` trait of this name does."""
-    return json.dumps(value, ensure_ascii=False) if trait == "Debug" else spec.pad(value[: spec.precision], "<")
+    return _quote(value, '"') if trait == "Debug" else spec.pad(value[: spec.precision], "<")
 
 
 def format_primitive(type_name: str, trait: str, bits: int, spec: Spec) -> str:
@@ -78,7 +96,7 @@ def format_primitive(type_name: str, trait: str, bits: int, spec: Spec) -> str:
         return spec.pad("true" if bits else "false", "<")
     if type_name == "char":
         character = chr(min(bits, 0x10FFFF))
-        return f"'{character}'" if trait == "Debug" else spec.pad(character, "<")
+        return _quote(character, "'") if trait == "Debug" else spec.pad(character, "<")
     if trait == "Debug" and not is_float:
         trait = "LowerHex" if spec.has("x?") else "UpperHex" if spec.has("X?") else trait
     prefix = ""
@@ -92,6 +110,14 @@ def format_primitive(type_name: str, trait: str, bits: int, spec: Spec) -> str:
     sign = "-" if digits[0] == "-" else "+" if spec.has("+") and digits != "NaN" else ""
     prefix, digits = sign + prefix, digits.lstrip("-")
     return prefix + digits.rjust(spec.width - len(prefix), "0") if spec.has("0") else spec.pad(prefix + digits, ">")
+
+
+def _quote(text: str, quote: str) -> str:
+    escapes = {"\0": "0", "\t": "t", "\n": "n", "\r": "r", "\\": "\\", quote: quote}
+    escaped = (
+        f"\\{escapes[one]}" if one in escapes else one if one.isprintable() else f"\\u{{{ord(one):x}}}" for one in text
+    )
+    return quote + "".join(escaped) + quote
 
 
 def _format_float(value: np.floating, trait: str, precision: int | None) -> str:

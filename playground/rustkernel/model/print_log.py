@@ -1,17 +1,25 @@
-"""Turns a print log (see record_layouts.py) into the text of a module's `gpu_printf!` calls."""
+"""Turns a print log (see record_layouts.py) into the text of a module's `gpu_printf!` and `dbg!` calls."""
 
 import functools
 import re
 import struct
 from collections.abc import Callable
 
-from rustkernel.model.record_layouts import PRINT_CAPACITY_BYTES, PRINT_HEADER_BYTES, Peek
+from rustkernel.model import messages
+from rustkernel.model.record_layouts import (
+    PRINT_CAPACITY_BYTES,
+    PRINT_HEADER_BYTES,
+    PRINT_MAX_ITEMS,
+    PRINT_MESSAGE_TAG,
+    Peek,
+)
 
 _MAX_CALLS_SHOWN = 1000
 _MAX_STRING_BYTES = 4096
 # A width or a precision from the kernel must not make the host fill its memory with padding.
 _MAX_PADDING = 1000
 _RECORD_HEADER = struct.Struct("<QQ")
+_COORDINATES = struct.Struct("<6I")
 _CONVERSION = re.compile(r"%([-+ #0]*)(\d+|\*)?(?:\.(\d*|\*))?(l*)([A-Za-z%])")
 
 
@@ -19,6 +27,8 @@ def read(address: int, peek: Peek) -> str:
     """Returns the text of the log at this device address."""
     reserved_bytes, call_count = struct.unpack("<QQ", peek(address, PRINT_HEADER_BYTES) or bytes(PRINT_HEADER_BYTES))
     log = (peek(address + PRINT_HEADER_BYTES, min(reserved_bytes, PRINT_CAPACITY_BYTES)) or b"") if call_count else b""
+    # Every thread's message has the same strings.
+    peek = functools.cache(peek)
     read_string = functools.cache(functools.partial(_read_c_string, peek))
     texts, position = list[str](), 0
     while position + _RECORD_HEADER.size <= len(log) and len(texts) < _MAX_CALLS_SHOWN:
@@ -27,12 +37,25 @@ def read(address: int, peek: Peek) -> str:
         if not format_address:
             break
         position += _RECORD_HEADER.size
-        texts.append(_PrintfCall(log[position : position + size], read_string).format(read_string(format_address)))
+        arguments = log[position : position + size]
+        if format_address == PRINT_MESSAGE_TAG:
+            texts.append(_dbg_line(arguments, peek, read_string))
+        else:
+            texts.append(_PrintfCall(arguments, read_string).format(read_string(format_address)))
         position += size + -size % 8
     text = "".join(texts)
     if call_count > len(texts):
         text = text.removesuffix("\n") + f"\n… and {call_count - len(texts):,} more prints, which are not shown.\n"
     return text
+
+
+def _dbg_line(record: bytes, peek: Peek, read_string: Callable[[int], str]) -> str:
+    coordinates = _COORDINATES.unpack_from(record)
+    saved = struct.iter_unpack("<QQQ", record[_COORDINATES.size :])
+    items = [messages.Item(read_string(kind), first, second) for first, second, kind in saved if kind]
+    is_cut_short = len(items) == PRINT_MAX_ITEMS and items[-1].text != "end"
+    text = messages.assemble(items, peek, is_cut_short=is_cut_short)
+    return f"block {coordinates[:3]}, thread {coordinates[3:]}: {text}\n"
 
 
 def _read_c_string(peek: Peek, start: int) -> str:

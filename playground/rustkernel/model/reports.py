@@ -5,7 +5,7 @@ from typing import Protocol
 from rustkernel.errors import KernelFault
 from rustkernel.model import panic_record, print_log
 from rustkernel.model.artifact import Artifact
-from rustkernel.model.record_layouts import PANIC_BYTES, PANIC_SYMBOL, PRINT_BYTES, PRINT_HEADER_BYTES, PRINT_SYMBOL
+from rustkernel.model.record_layouts import PANIC_SYMBOL, PRINT_BYTES, PRINT_HEADER_BYTES, PRINT_SYMBOL
 
 
 class Statics(Protocol):
@@ -29,10 +29,8 @@ def collect(artifact: Artifact, statics: Statics) -> tuple[str, KernelFault | No
     ):
         printed = print_log.read(log_address, statics.peek)
         statics.poke(PRINT_SYMBOL, bytes(PRINT_BYTES))
-    if artifact.sites:
-        record = statics.peek(statics.addresses[PANIC_SYMBOL], PANIC_BYTES)
-        # The record begins with its site and its item count, of four bytes each.
-        if record and any(record[:4]):
-            statics.poke(PANIC_SYMBOL, bytes(8))
-            fault = panic_record.read(artifact, record, statics.peek)
+    # The record begins with its site and its item count, of four bytes each.
+    if artifact.sites and any(statics.peek(statics.addresses[PANIC_SYMBOL], 4) or b""):
+        fault = panic_record.read(artifact, statics.addresses[PANIC_SYMBOL], statics.peek)
+        statics.poke(PANIC_SYMBOL, bytes(8))
     return printed, fault

@@ -97,6 +97,25 @@ def start(
                 cast(IO[str], child.stdin).close()
 
 
+@contextlib.contextmanager
+def cancellable(leader: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Lets the calling thread's CancelScope kill a process that leads its own group, until the block ends."""
+    scope = _current_scope.get() or CancelScope()
+    scope.watchdogs.add(leader)
+    try:
+        scope.raise_if_cancelled()
+        yield
+    finally:
+        scope.watchdogs.discard(leader)
+
+
+def timeout_error(name: str) -> CompileError:
+    return CompileError(
+        f"{name} had not finished after {TIMEOUT_SECONDS} s, and was stopped. "
+        "Look for a `const` or a macro that never ends, or try less unrolling or smaller tiles."
+    )
+
+
 def _kill_group(watchdog: "subprocess.Popen[bytes]") -> None:
     if watchdog.returncode is None:
         with contextlib.suppress(ProcessLookupError):
@@ -109,10 +128,7 @@ def finish(child: "subprocess.Popen[str]", stdin: str = "") -> Result:
     try:
         stdout, stderr = child.communicate(stdin, TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        raise CompileError(
-            f"{name} had not finished after {TIMEOUT_SECONDS} s, and was stopped. "
-            "Look for a `const` or a macro that never ends, or try less unrolling or smaller tiles."
-        ) from None
+        raise timeout_error(name) from None
     except KeyboardInterrupt:
         # Several programs may have been started, so the message names the one that was being waited for.
         raise Interrupted(f"the build was stopped while {name} was running.") from None

@@ -16,7 +16,7 @@ from rustkernel.toolchain import conda, home, process, system
 VERSION = "1.96.0"
 HOST = f"{platform.machine()}-unknown-linux-gnu"
 _PACKAGES = ("rust", "rust-src")
-_LLVM_TOOLS = ("llc", "opt", "llvm-link", "llvm-ar")
+_LLVM_TOOLS = ("llvm-ar",)
 # These environment variables would change a build's output without changing its cache key.
 _IGNORED_VARIABLES = re.compile(
     r"RUSTC|RUSTFLAGS|RUST_|RUSTUP_TOOLCHAIN|CARGO_(BUILD|TARGET|PROFILE|ENCODED|INCREM|TERM|UNSTABLE)"

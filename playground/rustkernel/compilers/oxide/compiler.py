@@ -58,4 +58,7 @@ def build(request: Request) -> Artifact:
         Positions(ir, request.cells).restore_paths(module)
         traps.mark_panics(module, ir, mir, request.cells)
         source_lines.restore(module, ir, request.cells)
-        return pipeline.finish(crate, install.version, module, warnings, ir, wait_for_layouts(), expand_macros)
+        uses_libdevice, type_layouts = "@__nv_" in ir, wait_for_layouts()
+        return pipeline.finish(
+            crate, install.version, module, warnings, ir, uses_libdevice, type_layouts, expand_macros
+        )

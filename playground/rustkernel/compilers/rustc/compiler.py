@@ -1,25 +1,25 @@
 """The steps of the `rustc` compiler.
 
 1. rustc compiles the cells to unoptimised LLVM IR. If needed, a second rustc reports the types' layouts meanwhile.
-2. llvm-link adds any code that the IR needs from other crates.
-3. Our LOWERING passes run (see llvm/passes/), and then llvm-link adds any maths functions that the IR calls.
-4. Our BEFORE_OPT passes, opt, our AFTER_OPT passes and llc turn the IR into PTX.
-5. simt/pipeline.py turns the PTX into an artifact.
-6. If that shows a kernel writing through a shared reference, steps 4 and 5 run again with aliasing allowed.
+2. A helper process runs the passes in llvm/passes/, which link and optimise the IR, and then generates PTX.
+3. simt/pipeline.py turns the PTX into an artifact.
+4. If that shows a kernel writing through a shared reference, steps 2 and 3 run again with aliasing allowed.
 
 The NVPTX target's own linker takes seconds, so it is never run.
 """
 
 import contextlib
+import dataclasses
+from pathlib import Path
 
 from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.rustc import crashes, oxide_differences, unproved
-from rustkernel.compilers.rustc.llvm import passes, tools
-from rustkernel.compilers.rustc.llvm.passes import Stage, attributes
+from rustkernel.compilers.rustc.llvm import client, helper, switches
+from rustkernel.compilers.rustc.llvm.job import Job, Libraries, Output
 from rustkernel.compilers.simt import layouts, pipeline
 from rustkernel.isa import ptx_syntax
 from rustkernel.model.artifact import Artifact, Request
-from rustkernel.toolchain import crates, process, rust, scratch
+from rustkernel.toolchain import cargo, crates, nvidia, process, rust, scratch
 
 _FLAGS = (
     *("-Copt-level=3", "-Ccodegen-units=1", "-Cdebuginfo=line-directives-only"),
@@ -42,32 +42,41 @@ def build(request: Request) -> Artifact:
 
         rustc = running.enter_context(process.start([*command, "--emit=llvm-ir=-"], env=environment, cwd=folder))
         wait_for_layouts = running.enter_context(layouts.start_probe(crate, command, environment, folder))
-        # opt and llc are slow to load, so they start now and load while rustc works.
-        backend = running.enter_context(tools.start_backend(toolchain, request))
+        llvm = running.enter_context(helper.reserve(toolchain.libllvm))
+        bitcode = _unpack(toolchain, dependencies, folder) if dependencies else ()
+        libraries = Libraries(device_crates.folder, bitcode, nvidia.require(nvidia.LIBDEVICE))
         result = process.finish(rustc)
         crashes.refuse(result, crate)
         warnings = crate.check_diagnostics(result, toolchain.version, oxide_differences.add_advice)
         warnings += oxide_differences.warnings(crate) + unproved.warnings(crate)
 
-        ir = tools.link_crates(result.stdout, toolchain, device_crates, dependencies, folder, request)
-        lowered_ir = passes.run(Stage.LOWERING, ir, request)
-        ir = tools.link_maths(lowered_ir, toolchain, device_crates, request)
-        ptx = _generate_ptx(ir, backend, request)
+        job = Job(result.stdout, request, libraries)
+        output = client.generate(llvm, job)
         type_layouts = wait_for_layouts()
+        version = " without ".join(filter(None, [toolchain.version, ", ".join(sorted(switches.disabled()))]))
 
-        def finish(ptx: str) -> Artifact:
-            module = ptx_syntax.read(ptx)
-            return pipeline.finish(crate, toolchain.version, module, warnings, lowered_ir, type_layouts, expand_macros)
+        def finish(output: Output) -> Artifact:
+            module = ptx_syntax.read(output.ptx)
+            return pipeline.finish(
+                crate, version, module, warnings, job.ir, output.uses_libdevice, type_layouts, expand_macros
+            )
 
-        artifact = finish(ptx)
-        aliasing_ir = attributes.allow_aliasing(ir, artifact.signatures)
-        if aliasing_ir == ir:
-            return artifact
-        backend = running.enter_context(tools.start_backend(toolchain, request))
-        return finish(_generate_ptx(aliasing_ir, backend, request))
+        artifact = finish(output)
+        if written := _written_references(artifact):
+            return finish(client.generate(llvm, dataclasses.replace(job, written_references=written)))
+        return artifact
 
 
-def _generate_ptx(ir: str, backend: tools.Backend, request: Request) -> str:
-    ir = passes.run(Stage.BEFORE_OPT, ir, request)
-    optimised_ir = passes.run(Stage.AFTER_OPT, backend.optimise(ir), request)
-    return backend.emit_ptx(optimised_ir, ir)
+def _unpack(toolchain: rust.Rust, dependencies: cargo.Libraries, folder: Path) -> tuple[Path, ...]:
+    (unpacked := folder / "bitcode.d").mkdir()
+    rlibs = sorted(dependencies.folder.glob("*.rlib"))
+    return tuple(file for rlib in rlibs for file in crates.unpack_bitcode(toolchain, rlib, unpacked))
+
+
+def _written_references(artifact: Artifact) -> frozenset[tuple[str, int]]:
+    return frozenset(
+        (signature.symbol, position)
+        for signature in artifact.signatures
+        for position, parameter in enumerate(signature.parameters)
+        if parameter.may_write and not parameter.rust.startswith("*")
+    )

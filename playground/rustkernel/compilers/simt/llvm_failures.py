@@ -1,4 +1,4 @@
-"""Turns a failure of llvm-link, opt or llc into an error with a source line and advice.
+"""Turns a failure of LLVM into an error with a source line and advice.
 
 LLVM reports these failures in terms of its own data structures, or crashes. So its text serves only to tell which kind
 of failure this is, and the line comes from the instruction in the IR that causes failures of that kind.
@@ -9,7 +9,7 @@ import re
 from typing import NamedTuple
 
 from rustkernel.compilers import diagnostics
-from rustkernel.compilers.simt import line_info, mangling
+from rustkernel.compilers.simt import line_info, mangling, statics
 from rustkernel.compilers.simt.ir_locator import NAME, Locator
 from rustkernel.errors import CompileError
 from rustkernel.model.artifact import Request
@@ -75,9 +75,15 @@ _CAUSES = (
         "a GPU has no `#[thread_local]` statics. Use a local variable, of which each thread has its own",
     ),
     _Cause(
-        "alignment is not a power of two",
-        r"^(?P<symbol>@dynamic\$) = ",
+        r"alignment (?P<name>\d+) of dynamic shared memory is not a power of two",
+        r"call [^@]*@__rustkernel_dynamic_shared\(i64 [a-z ]*{name}\)",
         "a DynamicSharedArray's alignment must be a power of two. Use 16 or 128, for example",
+    ),
+    _Cause(
+        "a SharedArray is not a static",
+        # A static that is a SharedArray of its own is not at fault.
+        r"^(?!@\S+ = [\w ]*global <\{ ptr, \[16 x i8\] \}> ).*@__rustkernel_shared\b(?! = external)",
+        statics.SHARED_ARRAY_IS_NOT_A_STATIC,
     ),
     _Cause(
         "unsupported characters",

@@ -2,7 +2,17 @@
 
 import re
 
-_ESCAPES = {"$LT$": "<", "$GT$": ">", "$u20$": " ", "$RF$": "&", "$C$": ",", "$$": "::", "..": "::"}
+_ESCAPES = {
+    "$LT$": "<",
+    "$GT$": ">",
+    "$u20$": " ",
+    "$RF$": "&",
+    "$C$": ",",
+    "$u5b$": "[",
+    "$u5d$": "]",
+    "$$": "::",
+    "..": "::",
+}
 # The group starts at the name of the symbol's crate.
 _V0_SYMBOL = re.compile(r"\b_R[NIMXY]\w*?C(?:s[\dA-Za-z]*_)?([1-9]\w*)")
 _ANY_SYMBOL = re.compile(rf"\b_ZN[\w$.]*17h[\da-f]{{16}}E[\w$]*|{_V0_SYMBOL.pattern}")

@@ -1,6 +1,5 @@
 """The steps that turn a SIMT compiler's PTX into an artifact, in order."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from rustkernel.compilers.crate import Crate
@@ -22,9 +21,6 @@ from rustkernel.isa import ptx, ptx_syntax
 from rustkernel.model.artifact import Artifact, Site
 from rustkernel.toolchain import nvidia
 
-# The `rustc` compiler's own maths library calls libdevice too.
-_LIBDEVICE_CALL = re.compile(r"@(?:__nv_|__rustkernel_maths_|cbrtf?\()")
-
 
 def finish(
     crate: Crate,
@@ -32,6 +28,7 @@ def finish(
     module: ptx_syntax.Module,
     warnings: Sequence[Diagnostic],
     ir: str,
+    uses_libdevice: bool,
     layouts: Layouts | None,
     expand_macros: Callable[[], str],
 ) -> Artifact:
@@ -54,7 +51,7 @@ def finish(
         kernel_signatures,
         sites,
         diagnostics=(*warnings, *crate.notes),
-        libdevice=(nvidia.libdevice_digest() or "") if _LIBDEVICE_CALL.search(ir) else "",
+        libdevice=(nvidia.libdevice_digest() or "") if uses_libdevice else "",
         statics=statics.describe(crate.root, program, ir, layouts),
         inputs=crate.inputs,
     )
@@ -64,6 +61,7 @@ def _edit(module: ptx_syntax.Module, crate: Crate) -> tuple[ptx.Program, tuple[S
     """Edits the statements in place. Returns the program that they then make up, and its panic sites."""
     line_info.map_to_cells(module, crate.request.cells)
     printing.replace_vprintf(module)
+    printing.declare_log(module)
     sites = panics.expand(module)
     try:
         program = ptx.resolve(module)

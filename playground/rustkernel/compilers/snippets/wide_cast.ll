@@ -1,4 +1,4 @@
-define internal i128 @rk.fptoSIGNi.sat.i128.FROM(FLOAT %given) alwaysinline {
+define i128 @rk.fptoSIGNi.sat.i128.FROM(FLOAT %given) alwaysinline {
   %x = WIDEN FLOAT %given to double
   %plain = fptoSIGNi double %x to i128
   %is_low = fcmp ole double %x, LOW

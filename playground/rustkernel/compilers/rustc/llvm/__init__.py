@@ -1,1 +1,1 @@
-"""Everything between rustc's LLVM IR and PTX: LLVM's own tools, and our passes."""
+"""Everything between rustc's LLVM IR and PTX. It runs in a helper process, which `helper.py` keeps warm."""

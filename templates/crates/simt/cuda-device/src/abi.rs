@@ -9,6 +9,8 @@ pub trait Parameter<const IS_OVER_ALIGNED: bool = false> {
     type First;
     type Second;
     type Third;
+    /// The size of an element if `First` and `Second` are a slice's start and length, or else 0.
+    const ELEMENT_SIZE: usize = 0;
 
     /// # Safety
     /// The parts must describe a valid `Self`.
@@ -28,6 +30,7 @@ impl<T> Parameter for T {
     default type First = T;
     default type Second = ();
     default type Third = ();
+    default const ELEMENT_SIZE: usize = 0;
 
     #[inline(always)]
     default unsafe fn join(first: Self::First, _: Self::Second, _: Self::Third) -> T {
@@ -59,6 +62,7 @@ impl<'a, T> Parameter for &'a [T] {
     type First = &'a [T; 0];
     type Second = usize;
     type Third = ();
+    const ELEMENT_SIZE: usize = size_of::<T>();
 
     #[inline(always)]
     unsafe fn join(start: &'a [T; 0], len: usize, _: ()) -> Self {
@@ -70,6 +74,7 @@ impl<T> Parameter for &mut [T] {
     type First = NonNull<T>;
     type Second = usize;
     type Third = ();
+    const ELEMENT_SIZE: usize = size_of::<T>();
 
     #[inline(always)]
     unsafe fn join(start: NonNull<T>, len: usize, _: ()) -> Self {
@@ -81,6 +86,7 @@ impl<T, Space: SpaceLayout> Parameter for DisjointSlice<'_, T, Space> {
     type First = NonNull<T>;
     type Second = usize;
     type Third = Space::Data;
+    const ELEMENT_SIZE: usize = size_of::<T>();
 
     #[inline(always)]
     unsafe fn join(start: NonNull<T>, len: usize, space: Space::Data) -> Self {

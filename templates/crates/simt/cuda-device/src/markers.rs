@@ -19,6 +19,10 @@ unsafe extern "C" {
     #[link_name = "__rustkernel_by_value"]
     pub safe fn by_value(position: usize, size: usize, align: usize);
 
+    /// Says that the kernel's parameter at `position` is a slice with elements of this size, unless the size is 0.
+    #[link_name = "__rustkernel_slice"]
+    pub safe fn slice(position: usize, element_size: usize);
+
     /// Gives the unroll factor of the enclosing loop. A factor of 0 unrolls the loop fully.
     #[link_name = "__rustkernel_unroll"]
     pub safe fn unroll(factor: u32);

@@ -8,7 +8,7 @@ use syn::{Error, FnArg, Generics, Meta, PatType, Signature, Type};
 pub struct Passing {
     /// The entry's parameters.
     pub parts: TokenStream,
-    /// A marker call, if the first part may point at a value that the launch passes whole.
+    /// Marker calls that say whether the first part points at a slice, or at a value that the launch passes whole.
     pub marker: TokenStream,
     /// The expression that builds the kernel's argument from the parts.
     pub argument: TokenStream,
@@ -37,7 +37,7 @@ pub fn passing(signature: &mut Signature) -> syn::Result<Vec<Passing>> {
         let [first, second, third] = [0, 1, 2].map(|part| format_ident!("__parameter{position}_{part}"));
         Ok(Passing {
             parts: quote!(#first: #abi::First, #second: #abi::Second, #third: #abi::Third),
-            marker,
+            marker: quote!(#marker ::cuda_device::markers::slice(#position, #abi::ELEMENT_SIZE);),
             argument: quote!(#abi::join(#module::same(#first), #module::same(#second), #module::same(#third))),
         })
     });

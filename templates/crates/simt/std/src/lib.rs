@@ -1,4 +1,4 @@
-//! What a cell sees as `std`: all of `core`, and the float methods that `core` lacks.
+//! What a cell sees as `std`: all of `core`, the float methods that `core` lacks, and `dbg!`.
 //!
 //! cuda-oxide compiles ordinary `std` crates, so its kernels call `x.exp()` and have no `#![no_std]`.
 #![no_std]
@@ -10,5 +10,22 @@
 #[stable(feature = "rust1", since = "1.0.0")]
 pub use core::*;
 
+#[doc(hidden)]
+#[stable(feature = "rust1", since = "1.0.0")]
+pub mod debugging;
 mod library;
 mod maths;
+
+/// The names that every module has in scope.
+#[stable(feature = "rust1", since = "1.0.0")]
+pub mod prelude {
+    #[stable(feature = "rust1", since = "1.0.0")]
+    pub use core::prelude::*;
+
+    /// The prelude of the 2024 edition, which every cell uses.
+    #[stable(feature = "rust1", since = "1.0.0")]
+    pub mod rust_2024 {
+        #[stable(feature = "rust1", since = "1.0.0")]
+        pub use {crate::dbg, core::prelude::rust_2024::*};
+    }
+}

@@ -1,5 +1,6 @@
 """The attributes of functions, parameters and calls."""
 
+import ctypes
 import functools
 from dataclasses import dataclass
 
@@ -44,6 +45,13 @@ class Attributes:
         else:
             attribute = llvm.CreateStringAttribute(context, *sized(name), *sized(str(value)))
         (llvm.AddCallSiteAttribute if self.is_call else llvm.AddAttributeAtIndex)(self.owner, self.index, attribute)
+
+    def copy_from_call(self, other: "Attributes") -> None:
+        """Adds all the attributes of another call to those of this call."""
+        attributes = (ctypes.c_void_p * llvm.GetCallSiteAttributeCount(other.owner, other.index))()
+        llvm.GetCallSiteAttributes(other.owner, other.index, attributes)
+        for attribute in attributes:
+            llvm.AddCallSiteAttribute(self.owner, self.index, attribute)
 
     def remove(self, *names: str) -> None:
         for name in names:

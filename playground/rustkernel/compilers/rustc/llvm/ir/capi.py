@@ -8,7 +8,8 @@ from typing import Any, Self
 # Each key is a prototype: the result, and then the parameters. `p` is a handle or another pointer, `s` a string, `i` an
 # int, a bool or an enum, `q` a size_t or a uint64_t, and `v` void.
 _PROTOTYPES = {
-    "v:": """InitializeNVPTXTargetInfo InitializeNVPTXTarget InitializeNVPTXTargetMC InitializeNVPTXAsmPrinter""",
+    "v:": """InitializeNVPTXTargetInfo InitializeNVPTXTarget InitializeNVPTXTargetMC InitializeNVPTXAsmPrinter
+        EnablePrettyStackTrace""",
     "p:": "ContextCreate CreatePassBuilderOptions",
     "v:p": """ContextDispose DisposeMessage DisposeErrorMessage DisposeMemoryBuffer DisposeModule DisposeBuilder
         DisposePassBuilderOptions InstructionEraseFromParent InstructionRemoveFromParent DeleteBasicBlock
@@ -22,8 +23,8 @@ _PROTOTYPES = {
         GetPreviousInstruction GetInstructionParent GetGlobalParent GlobalGetValueType GetInitializer GetSubprogram
         InstructionClone InstructionGetDebugLoc GetCalledValue GetCalledFunctionType GetGEPSourceElementType
         GetAllocatedType ValueAsMetadata IsAMDNode IsAMDString IsAConstant GetUndef GetPoison ConstNull
-        BuildUnreachable BuildRetVoid GetInsertBlock WriteBitcodeToMemoryBuffer""",
-    "i:p": """GetTypeKind GetIntTypeWidth GetPointerAddressSpace GetVectorSize CountParamTypes GetValueKind
+        BuildUnreachable BuildRetVoid GetInsertBlock GetDataLayoutStr""",
+    "i:p": """GetTypeKind GetIntTypeWidth GetPointerAddressSpace GetVectorSize CountParamTypes CountParams GetValueKind
         GetInstructionOpcode GetConstOpcode GetNumOperands GetNumArgOperands GetNumSuccessors CountIncoming
         GetICmpPredicate GetNSW GetNUW GetExact GetNNeg GetIsDisjoint GetICmpSameSign GEPGetNoWrapFlags
         GetFastMathFlags GetVolatile GetOrdering GetAtomicSyncScopeID GetAlignment GetLinkage IsDeclaration
@@ -42,6 +43,7 @@ _PROTOTYPES = {
         GetParamTypes GetMDNodeOperands SetInitializer""",
     "p:pp": """GetValueName2 GetInlineAsmAsmString GetInlineAsmConstraintString GetStringAttributeValue GetMDString
         GetRawDataValues MetadataAsValue ConstAddrSpaceCast BuildBr BuildRet""",
+    "i:pi": "GetCallSiteAttributeCount",
     "i:pp": "LinkModules2",
     "q:pp": "ABISizeOfType StoreSizeOfType",
     "p:pq": "ArrayType2",
@@ -50,14 +52,14 @@ _PROTOTYPES = {
     "i:psi": "GetMDKindIDInContext",
     "i:psq": "GetSyncScopeID",
     "i:pip": "VerifyModule",
-    "i:ppp": "GetBitcodeModuleInContext2",
+    "i:ppp": "GetBitcodeModuleInContext2 ParseBitcodeInContext2",
     "i:spp": "GetTargetFromTriple CreateMemoryBufferWithContentsOfFile",
     "i:pppp": "ParseIRInContext",
     "i:ppipp": "TargetMachineEmitToMemoryBuffer",
     "v:ips": "ParseCommandLineOptions",
     "v:ppp": "ContextSetDiagnosticHandler AddCase",
     "v:pii": "RemoveEnumAttributeAtIndex RemoveCallSiteEnumAttribute",
-    "v:pip": "SetOperand SetSuccessor SetMetadata AddAttributeAtIndex AddCallSiteAttribute",
+    "v:pip": "SetOperand SetSuccessor SetMetadata AddAttributeAtIndex AddCallSiteAttribute GetCallSiteAttributes",
     "v:psq": "SetValueName2",
     "v:pisi": "RemoveStringAttributeAtIndex RemoveCallSiteStringAttribute",
     "v:pppi": "AddIncoming",
@@ -114,8 +116,8 @@ def load(library: Path, options: Sequence[str] = ()) -> None:
                 function = getattr(shared_object, f"LLVM{name}")
                 function.restype, function.argtypes = _C_TYPES[result], [_C_TYPES[letter] for letter in parameters]
                 setattr(llvm, name, function)
-        for initialiser in _PROTOTYPES["v:"].split():
-            getattr(llvm, initialiser)()
+        for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter"):
+            getattr(llvm, f"InitializeNVPTX{part}")()
     arguments = [argument.encode() for argument in ("llvm", *options)]
     llvm.ParseCommandLineOptions(len(arguments), (ctypes.c_char_p * len(arguments))(*arguments), b"")
 

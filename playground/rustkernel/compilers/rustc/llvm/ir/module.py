@@ -3,9 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 from rustkernel.compilers.rustc.llvm.ir.capi import Handle, LLVMError, linked_list, llvm, sized, take_message
+from rustkernel.compilers.rustc.llvm.ir.enums import LINKAGES, OPCODES
 from rustkernel.compilers.rustc.llvm.ir.types import Context, Type
 from rustkernel.compilers.rustc.llvm.ir.values import Function, Global, Instruction, Value
 
@@ -23,7 +27,11 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
         self._errors: list[str] = []
         self._handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self._diagnose)
         llvm.ContextSetDiagnosticHandler(self.context.handle, self._handler, None)
-        super().__init__(self._parse(text))
+        try:
+            super().__init__(self._parse(text))
+        except LLVMError:
+            self.__exit__()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -56,12 +64,35 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
     def variable(self, name: str) -> Global | None:
         return Global.optional(llvm.GetNamedGlobal(self.handle, name.encode()))
 
+    def instructions(self, *opcodes: str) -> list[Instruction]:
+        """Returns every instruction with one of these opcodes. This is much quicker than filtering all of them."""
+        wanted = {number for number, opcode in OPCODES.items() if opcode in opcodes}
+        found, opcode_of, following = [], llvm.GetInstructionOpcode, llvm.GetNextInstruction
+        for function in linked_list(llvm.GetFirstFunction(self.handle), llvm.GetNextFunction):
+            for block in linked_list(llvm.GetFirstBasicBlock(function), llvm.GetNextBasicBlock):
+                instruction = llvm.GetFirstInstruction(block)
+                while instruction:
+                    if opcode_of(instruction) in wanted:
+                        found.append(Instruction(instruction))
+                    instruction = following(instruction)
+        return found
+
     def calls_of(self, name: str) -> list[Instruction]:
         return function.calls if (function := self.function(name)) else []
 
     def declare(self, name: str, type: Type) -> Function:
         """Returns the function of that name, after declaring it if there is none."""
         return self.function(name) or Function(llvm.AddFunction(self.handle, name.encode(), type.handle))
+
+    def redefine(self, function: Function) -> Function:
+        """Replaces a function with an internal one of the same name and type, which has one empty block."""
+        name, replacement = function.name, Function(llvm.AddFunction(self.handle, b"", function.value_type.handle))
+        llvm.SetFunctionCallConv(replacement.handle, llvm.GetFunctionCallConv(function.handle))
+        function.replace_with(replacement)
+        replacement.name, replacement.linkage = name, "internal"
+        replacement.attributes.add("alwaysinline")
+        replacement.add_block()
+        return replacement
 
     def add_variable(self, name: str, type: Type, space: int, alignment: int, initialiser: Value | None) -> Global:
         """Adds a variable whose contents LLVM must not assume. Without an initialiser it is a declaration."""
@@ -72,9 +103,34 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
             llvm.SetExternallyInitialized(variable, True)
         return Global(variable)
 
+    def add_string(self, text: str) -> Global:
+        """Adds a constant C string."""
+        data = Value(llvm.ConstStringInContext2(self.context.handle, *sized(text), False))
+        string = Global(llvm.AddGlobalInAddressSpace(self.handle, data.type.handle, b"rk.string", 0))
+        llvm.SetInitializer(string.handle, data.handle)
+        llvm.SetGlobalConstant(string.handle, True)
+        string.linkage = "private"
+        return string
+
     def size_of(self, type: Type) -> int:
         """Returns the bytes between the elements of an array of the type."""
         return int(llvm.ABISizeOfType(llvm.GetModuleDataLayout(self.handle), type.handle))
+
+    def link_text(self, text: str) -> None:
+        """Adds the definitions that this module needs from some IR."""
+        layout = ctypes.string_at(llvm.GetDataLayoutStr(self.handle)).decode()
+        self._link_needed(self._parse(f'target datalayout = "{layout}" {text}'))
+
+    def link_bitcode(self, files: Sequence[Path]) -> None:
+        """Adds the definitions that this module needs from files that may need each other.
+
+        Of a single file, only the functions that are needed are ever read.
+        """
+        library = self._read_bitcode(files[0], is_lazy=len(files) == 1)
+        for file in files[1:]:
+            llvm.LinkModules2(library, self._read_bitcode(file, is_lazy=False))
+            self._raise_errors()
+        self._link_needed(library)
 
     def verify(self) -> None:
         message = ctypes.c_void_p()
@@ -117,6 +173,28 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
         if llvm.ParseIRInContext(self.context.handle, buffer, ctypes.byref(module), ctypes.byref(message)):
             raise LLVMError(take_message(message.value))
         return module.value or 0
+
+    def _read_bitcode(self, file: Path, is_lazy: bool) -> int:
+        module, buffer, message = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
+        if llvm.CreateMemoryBufferWithContentsOfFile(os.fsencode(file), ctypes.byref(buffer), ctypes.byref(message)):
+            raise LLVMError(f"error: {file.name} cannot be read: {take_message(message.value)}")
+        read = llvm.GetBitcodeModuleInContext2 if is_lazy else llvm.ParseBitcodeInContext2
+        read(self.context.handle, buffer, ctypes.byref(module))
+        # A lazy module keeps its buffer.
+        if not is_lazy:
+            llvm.DisposeMemoryBuffer(buffer)
+        self._raise_errors()
+        return module.value or 0
+
+    def _link_needed(self, library: int) -> None:
+        # The C API has no `--only-needed`, but the linker takes a `linkonce` definition only if something uses it.
+        external, linkonce = LINKAGES.index("external"), LINKAGES.index("linkonce_odr")
+        functions = linked_list(llvm.GetFirstFunction(library), llvm.GetNextFunction)
+        for symbol in (*functions, *linked_list(llvm.GetFirstGlobal(library), llvm.GetNextGlobal)):
+            if llvm.GetLinkage(symbol) == external and not llvm.IsDeclaration(symbol):
+                llvm.SetLinkage(symbol, linkonce)
+        llvm.LinkModules2(self.handle, library)
+        self._raise_errors()
 
     def _diagnose(self, diagnostic: int, _: int) -> None:
         if llvm.GetDiagInfoSeverity(diagnostic) == _ERROR_SEVERITY:

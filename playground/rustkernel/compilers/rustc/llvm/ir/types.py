@@ -78,3 +78,7 @@ class Context(Handle):
     @property
     def void(self) -> Type:
         return Type(llvm.VoidTypeInContext(self.handle))
+
+    @property
+    def float(self) -> Type:
+        return Type(llvm.FloatTypeInContext(self.handle))

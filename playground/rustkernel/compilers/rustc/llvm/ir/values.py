@@ -196,6 +196,10 @@ class Instruction(Value):
         for setter, mask in masks.items():
             getattr(llvm, setter)(self.handle, mask)
 
+    def allow_contraction(self) -> None:
+        """Adds the fast-math flag `contract`. This is much quicker than setting `flags`."""
+        llvm.SetFastMathFlags(self.handle, llvm.GetFastMathFlags(self.handle) | FLAGS["fadd"]["contract"][2])
+
     @property
     def alignment(self) -> int:
         return int(llvm.GetAlignment(self.handle))
@@ -273,12 +277,18 @@ class Instruction(Value):
         return read_text(llvm.GetInlineAsmConstraintString, llvm.GetCalledValue(self.handle))
 
     @property
+    def has_side_effects(self) -> bool:
+        """Whether a call of inline assembly is marked `sideeffect`."""
+        return bool(llvm.GetInlineAsmHasSideEffects(llvm.GetCalledValue(self.handle)))
+
+    @property
     def attributes(self) -> Attributes:
         """A call's own function attributes, without those of its callee."""
         return Attributes(self.handle, is_call=True)
 
-    def argument_attributes(self, index: int) -> Attributes:
-        return Attributes(self.handle, index + 1, is_call=True)
+    @property
+    def argument_attributes(self) -> list[Attributes]:
+        return [Attributes(self.handle, index + 1, True) for index in range(llvm.GetNumArgOperands(self.handle))]
 
     @property
     def is_convergent(self) -> bool:
@@ -414,12 +424,20 @@ class Global(Value):
         return int(llvm.GetAlignment(self.handle))
 
     @property
+    def is_read_only(self) -> bool:
+        return bool(llvm.IsGlobalConstant(self.handle))
+
+    @property
     def initialiser(self) -> Value | None:
         handle = llvm.GetInitializer(self.handle)
         return Value.wrap(handle) if handle else None
 
     def erase(self) -> None:
         llvm.DeleteGlobal(self.handle)
+
+    def replace_with(self, other: Value) -> None:
+        self.replace_all_uses_with(other)
+        self.erase()
 
 
 class Function(Global):
@@ -440,6 +458,10 @@ class Function(Global):
     @property
     def parameters(self) -> list[Parameter]:
         return list(map(Parameter, linked_list(llvm.GetFirstParam(self.handle), llvm.GetNextParam)))
+
+    @property
+    def parameter_attributes(self) -> list[Attributes]:
+        return [Attributes(self.handle, index + 1) for index in range(llvm.CountParams(self.handle))]
 
     @property
     def blocks(self) -> list[Block]:

@@ -1,62 +1,86 @@
-"""Replaces the arithmetic that llc gets wrong, or cannot compile, for a GPU."""
+"""Replaces the arithmetic that LLVM gets wrong, or cannot compile, for a GPU."""
 
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from rustkernel.compilers import snippets
+from rustkernel.compilers.rustc.llvm.ir import Builder, Instruction, Module, Value
+from rustkernel.model.artifact import Request
 
-_WIDE_CAST_DECLARATION = re.compile(r"^declare i128 @llvm\.fpto([us])i\.sat\.i128\.(f16|f32|f64)\((\w+)\).*$", re.M)
-_LIBRARY_INTRINSIC = re.compile(r"@llvm\.(sin|cos|exp2?|log(?:2|10)?|powi?)\.(f16|f32|f64)(?:\.i32)?(?=\()")
-_VECTOR_INTRINSIC_DECLARATION = re.compile(
-    r"^declare (<(\d+) x (\w+)>) @llvm\.(sin|cos|exp2?|log(?:2|10)?)\.v\d+(f16|f32|f64)\(.*$", re.M
-)
-_FMOD = {"float @__nv_fmodf": "float, float", "double @__nv_fmod": "double, double"}
-_REMAINDER = re.compile(r"^( *)(\S+) = frem (?:[a-z]+ )*(half|float|double) ([^,]+), ([^,\n]+)(.*)$", re.M)
+_WIDE_CAST = re.compile(r"llvm\.fpto([us])i\.sat\.i128\.(f16|f32|f64)")
+_LIBRARY_INTRINSIC = re.compile(r"llvm\.(sin|cos|exp2?|log(?:2|10)?|powi?)\.(?:v\d+)?(f16|f32|f64)(?:\.i32)?")
 
 
-def expand_wide_casts(ir: str) -> str:
-    """Defines the saturating cast from a float to a 128-bit integer, which `as` means. llc has only the plain cast."""
-    if ".sat.i128." not in ir:
-        return ir
-
-    def define(declaration: re.Match[str]) -> str:
-        sign, rust_type, llvm_type = declaration.groups()
-        minimum, maximum = (0, 2**128 - 1) if sign == "u" else (-(2**127), 2**127 - 1)
-        return snippets.render(
-            "wide_cast.ll",
-            SIGN=sign,
-            FROM=rust_type,
-            FLOAT=llvm_type,
-            WIDEN="bitcast" if rust_type == "f64" else "fpext",
-            LOW=f"{float(minimum):.40e}",
-            HIGH=f"{float(maximum + 1):.40e}",
-            MINIMUM=minimum,
-            # LLVM writes every integer constant as signed.
-            MAXIMUM=-1 if sign == "u" else maximum,
-        )
-
-    ir = _WIDE_CAST_DECLARATION.sub(define, ir)
-    return re.sub(r"@llvm(\.fpto[us]i\.sat\.i128\.(?:f16|f32|f64))", r"@rk\1", ir)
+def expand_wide_casts(module: Module) -> None:
+    """Defines the saturating cast from a float to a 128-bit integer, which `as` means. LLVM has only the plain cast."""
+    for name in [function.name for function in module.functions]:
+        if (cast := _WIDE_CAST.fullmatch(name)) and (intrinsic := module.function(name)):
+            (sign, rust_type), (llvm_type,) = cast.groups(), intrinsic.value_type.parameters
+            minimum, maximum = (0, 2**128 - 1) if sign == "u" else (-(2**127), 2**127 - 1)
+            intrinsic.replace_with(module.declare(name.replace("llvm", "rk"), intrinsic.value_type))
+            definition = snippets.render(
+                "wide_cast.ll",
+                SIGN=sign,
+                FROM=rust_type,
+                FLOAT=llvm_type,
+                WIDEN="bitcast" if rust_type == "f64" else "fpext",
+                LOW=f"{float(minimum):.40e}",
+                HIGH=f"{float(maximum + 1):.40e}",
+                MINIMUM=minimum,
+                MAXIMUM=maximum,
+            )
+            module.link_text(definition)
 
 
-def use_exact_remainders(ir: str) -> str:
+def use_exact_remainders(module: Module) -> None:
     """Computes a float `%` with libdevice, as Rust defines it. LLVM would use the inexact `a - trunc(a / b) * b`."""
-    if " frem " not in ir:
-        return ir
-    ir, count = _REMAINDER.subn(r"\1\2 = call \3 @rk.remainder.\3(\3 \4, \3 \5)\6", ir)
-    # LLVM allows one declaration of a function, and the source may have its own.
-    declarations = (f"declare {head}({parameters})\n" for head, parameters in _FMOD.items() if f"{head}(" not in ir)
-    return ir + snippets.render("remainder.ll") + "".join(declarations) if count else ir
+
+    def remainder(build: Builder, operands: Sequence[Value]) -> Value:
+        type = operands[0].type
+        if type.kind == "half":
+            widened = [build.cast("fpext", operand, module.context.float) for operand in operands]
+            return build.cast("fptrunc", remainder(build, widened), type)
+        return _call(module, "__nv_fmodf" if type.kind == "float" else "__nv_fmod", build, operands)
+
+    for instruction in module.instructions("frem"):
+        type = instruction.type
+        if (type.element if type.kind == "vector" else type).kind in ("half", "float", "double"):
+            _replace_by_lane(instruction, instruction.operands, remainder)
 
 
-def use_maths_library(ir: str) -> str:
+def use_maths_library(module: Module) -> None:
     """Turns each intrinsic that a CPU's C library would compute into a call into our `std` crate's library.rs."""
-    for declaration in _VECTOR_INTRINSIC_DECLARATION.finditer(ir):
-        vector, lanes, element, function, float_type = declaration.groups()
-        name, scalar = f"{function}.v{lanes}{float_type}", f"{element} @llvm.{function}.{float_type}"
-        definition = snippets.render(
-            "each_lane.ll", NAME=name, VECTOR=vector, LANES=lanes, ELEMENT=element, CALL=scalar
-        )
-        ir = ir.replace(declaration[0], definition).replace(f"@llvm.{name}(", f"@rk.{name}(")
-        if f"declare {scalar}(" not in ir:
-            ir += f"declare {scalar}({element})\n"
-    return _LIBRARY_INTRINSIC.sub(r"@__rustkernel_maths_\1_\2", ir)
+    for function in module.functions:
+        if intrinsic := _LIBRARY_INTRINSIC.fullmatch(function.name):
+            library_call = partial(_call, module, f"__rustkernel_maths_{intrinsic[1]}_{intrinsic[2]}")
+            for call in function.calls:
+                _replace_by_lane(call, call.arguments, library_call)
+
+
+def allow_fusing(module: Module, request: Request) -> None:
+    """Lets the code generator turn `a * b + c` into one instruction, as nvcc does by default."""
+    if request.fma:
+        for instruction in module.instructions("fmul", "fadd", "fsub"):
+            instruction.allow_contraction()
+
+
+def _call(module: Module, name: str, build: Builder, arguments: Sequence[Value]) -> Value:
+    """Calls a function whose result has the type of its first argument."""
+    type = arguments[0].type.function([argument.type for argument in arguments])
+    return build.call(module.declare(name, type), *arguments)
+
+
+def _replace_by_lane(
+    instruction: Instruction, operands: Sequence[Value], compute: Callable[[Builder, Sequence[Value]], Value]
+) -> None:
+    """Replaces an operation on numbers or on vectors with one that is defined only for numbers."""
+    build = Builder.before(instruction)
+    if instruction.type.kind != "vector":
+        result = compute(build, operands)
+    else:
+        result = Value.poison(instruction.type)
+        for lane in range(instruction.type.lanes):
+            scalars = [build.extract_element(one, lane) if one.type.kind == "vector" else one for one in operands]
+            result = build.insert_element(result, compute(build, scalars), lane)
+    instruction.replace_with(result)

@@ -1,23 +1,14 @@
 """Gives atomics their memory ordering, and makes them as cheap as they are in CUDA C++."""
 
-import itertools
 import re
 
-from rustkernel.compilers.rustc.llvm import ir_text
-from rustkernel.compilers.rustc.llvm.ir_text import NAME, OUR_PREFIX, POINTER, POINTER_ATTRIBUTES, PointerSpaces
+from rustkernel.compilers.rustc.llvm.ir import Builder, Module
+from rustkernel.compilers.rustc.llvm.passes import state_spaces
 
-# The device crate's atomic.rs puts this comment after each of its instructions. The user's own assembly is left alone.
-_OUR_COMMENT = "// cuda_device::atomic"
-_INLINE_ATOMIC = re.compile(
-    r'(?P<head>.*asm sideeffect [^"]*"(?:atom|ld|st)\.\w+\.(?:cta|gpu|sys))'
-    rf'(?P<middle>\.[^"]*{_OUR_COMMENT}", "[^"]*"\()ptr {POINTER_ATTRIBUTES}'
-    rf"(?P<pointer>{POINTER})(?P<tail>(?:, [^)]*)?\).*)"
-)
-_ORDERED_ATOMICRMW = re.compile(
-    rf'^ *%{NAME} = atomicrmw .*?(?P<scope> syncscope\("\w*"\))? (?P<ordering>acquire|release|acq_rel|seq_cst)'
-    r", align \d+(?P<location>(?:, !dbg !\d+)?).*",
-    re.M,
-)
+OUR_COMMENT = "// cuda_device::atomic"
+"""The device crate's atomic.rs puts this after each of its instructions. The user's own assembly is left alone."""
+
+_OUR_ATOMIC = re.compile(rf"((?:atom|ld|st)\.\w+\.(?:cta|gpu|sys))(\..*{OUR_COMMENT})", re.S)
 # For each ordering, the fences that go before and after the operation.
 _FENCES = {
     "acquire": ("", "acquire"),
@@ -25,45 +16,40 @@ _FENCES = {
     "acq_rel": ("release", "acquire"),
     "seq_cst": ("seq_cst", "acquire"),
 }
-_ADDRESS_SPACES = {"global": 1, "shared": 3}
+_SINGLE_THREAD_SCOPE = 0
 
 
-def add_fences(ir: str) -> str:
-    """Puts fences around `core`'s atomic `swap` and `fetch_*` methods, because llc drops their memory ordering."""
-
-    def with_fences(update: re.Match[str]) -> str:
-        before, after = (
-            f"  fence{update['scope'] or ''} {ordering}{update['location']}" if ordering else ""
-            for ordering in _FENCES[update["ordering"]]
-        )
-        return "\n".join(filter(None, [before, update[0], after]))
-
-    return _ORDERED_ATOMICRMW.sub(with_fences, ir) if " = atomicrmw " in ir else ir
+def add_fences(module: Module) -> None:
+    """Puts fences around `core`'s atomic `swap` and `fetch_*` methods, because LLVM drops their memory ordering."""
+    for update in module.instructions("atomicrmw"):
+        before, after = _FENCES.get(update.ordering, ("", ""))
+        if before:
+            Builder.before(update).fence(before, update.sync_scope)
+        if after:
+            Builder.after(update).fence(after, update.sync_scope)
 
 
-def lower_compiler_fences(ir: str) -> str:
-    """Turns `compiler_fence`, for which llc has no scope, into empty assembly that no access may be moved across."""
-    return re.sub(r'fence syncscope\("singlethread"\) \w+', 'call void asm sideeffect "", "~{memory}"()', ir)
+def lower_compiler_fences(module: Module) -> None:
+    """Turns `compiler_fence`, for which PTX has no scope, into empty assembly that no access may be moved across."""
+    for fence in module.instructions("fence"):
+        if fence.sync_scope == _SINGLE_THREAD_SCOPE:
+            Builder.before(fence).assembly("", "~{memory}")
+            fence.erase()
 
 
-def add_state_spaces(ir: str) -> str:
+def add_state_spaces(module: Module) -> None:
     """Adds `.global` or `.shared` to our atomics. LLVM infers that for its own instructions, but ours are inline PTX.
 
     A generic atomic is slower on shared memory, and the thread waits for its result even if nothing uses that result.
     """
-
-    def edit(function: ir_text.Function) -> None:
-        pointers, numbers = PointerSpaces(function), itertools.count()
-        for block in function.blocks:
-            # Going backwards keeps the remaining indices valid after an insertion.
-            for index in reversed(range(len(block))):
-                atomic = _INLINE_ATOMIC.fullmatch(block[index])
-                if atomic and (space := pointers.space(atomic["pointer"])):
-                    cast, pointer_type = (
-                        f"%{OUR_PREFIX}placed.{next(numbers)}",
-                        f"ptr addrspace({_ADDRESS_SPACES[space]})",
-                    )
-                    block[index] = f"{atomic['head']}.{space}{atomic['middle']}{pointer_type} {cast}{atomic['tail']}"
-                    block.insert(index, f"  {cast} = addrspacecast ptr {atomic['pointer']} to {pointer_type}")
-
-    return ir_text.edit_functions(ir, _OUR_COMMENT, edit)
+    for call in module.instructions("call"):
+        if not (atomic := _OUR_ATOMIC.fullmatch(call.assembly or "")):
+            continue
+        pointer, *others = call.arguments
+        if space := state_spaces.space_of(pointer):
+            build = Builder.before(call)
+            pointer = build.cast("addrspacecast", pointer, module.context.pointer(state_spaces.NUMBERS[space]))
+            text = f"{atomic[1]}.{space}{atomic[2]}"
+            placed = build.assembly(text, call.constraints, pointer, *others, result=call.type)
+            placed.attributes.copy_from_call(call.attributes)
+            call.replace_with(placed)

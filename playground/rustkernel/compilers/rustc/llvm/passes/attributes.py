@@ -1,45 +1,52 @@
-"""Removes the attributes from rustc that do not hold for a GPU kernel."""
+"""Corrects the attributes from rustc that do not hold for a GPU kernel."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection
 
-from rustkernel.model.signature import Signature
-
-_READONLY = re.compile(r"( (?:noalias|noundef|nonnull|nofree|ptr)) readonly(?= )| captures\([a-z_, :]*\)(?= )")
-_ENTRY = re.compile(r"define [^@]*ptx_kernel [^@]*@(?:__rustkernel_entry_)?(\w+)")
-_NOALIAS_POINTER = re.compile(r"ptr noalias (?P<attributes>[^%@,]*)(?P<name>[%@][\w.]*)")
+from rustkernel.compilers.rustc.llvm.ir import Attributes, Module
+from rustkernel.compilers.rustc.llvm.passes import atomics, entries
 
 
-def drop_readonly(ir: str) -> str:
-    """Removes `readonly` and `captures`, since a kernel may cast a `&[T]` and write it. opt infers them again."""
-    return _READONLY.sub(r"\1", ir)
+def mark_assembly_convergent(module: Module) -> None:
+    """Keeps LLVM from copying a barrier or a warp's instruction into the arms of a branch. Clang does this for CUDA."""
+    for call in module.instructions("call"):
+        text = call.assembly
+        if text and call.has_side_effects and not text.startswith("panic.") and atomics.OUR_COMMENT not in text:
+            call.attributes.add("convergent")
 
 
-def drop_target(ir: str) -> str:
-    """Removes each function's target, as one `core` serves every architecture. opt and llc get the real target."""
-    return re.sub(r' "target-(?:cpu|features)"="[^"]*"', "", ir)
+def drop_readonly(module: Module) -> None:
+    """Removes `readonly` and `captures`, since a kernel may cast a `&[T]` and write it. LLVM infers them again."""
+    of_entries = [attributes for kernel in module.kernels for attributes in kernel.parameter_attributes]
+    for attributes in (*of_entries, *_of_other_parameters(module)):
+        attributes.remove("readonly", "captures")
 
 
-def allow_aliasing(ir: str, signatures: Sequence[Signature]) -> str:
-    """Removes `noalias` if a kernel may write through a shared reference. Otherwise returns the IR unchanged.
+def allow_aliasing(module: Module, written: Collection[tuple[str, int]]) -> None:
+    """Removes `noalias` if a kernel may write through a shared reference. Only a first build can tell whether it does.
 
     `noalias` promises that no other thread changes the reference's target. LLVM would rely on that to drop a store
     that only another thread reads, or to move the store across a barrier. The entries' other parameters keep the
     attribute, so that their loads can still use `ld.global.nc`.
     """
-    written = {
-        (signature.symbol.removesuffix("$"), f"%__parameter{position}_0")
-        for signature in signatures
-        for position, parameter in enumerate(signature.parameters)
-        if parameter.may_write and not parameter.rust.startswith("*")
-    }
     if not written:
-        return ir
+        return
+    for attributes in _of_other_parameters(module):
+        attributes.remove("noalias")
+    for kernel in module.kernels:
+        for symbol, position in written:
+            is_this_kernel = kernel.name.removeprefix(entries.PREFIX) == symbol.removesuffix("$")
+            if is_this_kernel and (pointer := entries.first_part(kernel, position)):
+                pointer.attributes.remove("noalias")
 
-    def drop_noalias(pointer: re.Match[str]) -> str:
-        entry = _ENTRY.match(pointer.string)
-        if entry and (entry[1], pointer["name"]) not in written:
-            return pointer[0]
-        return f"ptr {pointer['attributes']}{pointer['name']}"
 
-    return "\n".join(_NOALIAS_POINTER.sub(drop_noalias, line) for line in ir.split("\n"))
+def drop_target(module: Module) -> None:
+    """Removes each function's target, as one `core` serves every architecture. The module has the real target."""
+    for function in module.functions:
+        function.attributes.remove("target-cpu", "target-features")
+
+
+def _of_other_parameters(module: Module) -> list[Attributes]:
+    """Returns the attributes of every argument, and of every parameter but those of entries and intrinsics."""
+    functions = [one for one in module.functions if not one.is_kernel and not one.name.startswith("llvm.")]
+    of_functions = [attributes for function in functions for attributes in function.parameter_attributes]
+    return of_functions + [one for call in module.instructions("call") for one in call.argument_attributes]

@@ -1,28 +1,16 @@
 """Copies small aligned structs with vector loads and stores, as CUDA C++ does."""
 
-import itertools
-import re
+from rustkernel.compilers.rustc.llvm.ir import Builder, Module
 
-from rustkernel.compilers.rustc.llvm.ir_text import OUR_PREFIX, POINTER, POINTER_ATTRIBUTES
-
-_ALIGNED_POINTER = rf"ptr {POINTER_ATTRIBUTES}align (?:16|32|64|128) {POINTER_ATTRIBUTES}({POINTER})"
-_COPY = re.compile(
-    rf"^ *(?:tail )?call void @llvm\.memcpy\.p0\.p0\.i64\({_ALIGNED_POINTER}, {_ALIGNED_POINTER}, "
-    r"i64 (16|32|64), i1 false\)(?: #\d+)?((?:, !dbg !\d+)?).*",
-    re.M,
-)
+_ALIGNMENT = 16
 
 
-def widen(ir: str) -> str:
-    """Replaces each aligned `memcpy` of 16, 32 or 64 bytes. llc would always copy 8 bytes at a time."""
-    numbers = itertools.count()
-
-    def as_vector(copy: re.Match[str]) -> str:
-        destination, source, size, location = copy.groups()
-        value, vector = f"%{OUR_PREFIX}copied.{next(numbers)}", f"<{int(size) // 4} x i32>"
-        return (
-            f"  {value} = load {vector}, ptr {source}, align 16{location}\n"
-            f"  store {vector} {value}, ptr {destination}, align 16{location}"
-        )
-
-    return _COPY.sub(as_vector, ir) if "@llvm.memcpy" in ir else ir
+def widen(module: Module) -> None:
+    """Replaces each aligned `memcpy` of 16, 32 or 64 bytes. LLVM would always copy 8 bytes at a time."""
+    for copy in module.calls_of("llvm.memcpy.p0.p0.i64"):
+        destination, source, length, is_volatile = copy.arguments
+        is_aligned = all((pointer.number("align") or 1) >= _ALIGNMENT for pointer in copy.argument_attributes[:2])
+        if is_aligned and (size := length.unsigned) in (16, 32, 64) and not is_volatile.unsigned:
+            build, vector = Builder.before(copy), module.context.integer(32).vector(size // 4)
+            build.store(build.load(vector, source, _ALIGNMENT), destination, _ALIGNMENT)
+            copy.erase()

@@ -1,80 +1,89 @@
-"""Gives kernel entries their names, linkage and launch bounds. The device crate's markers.rs declares the markers."""
+"""Gives kernel entries their names, linkage and attributes. The device crate's markers.rs declares the markers."""
 
-import re
+from collections.abc import Iterator
 
-from rustkernel.compilers.rustc.llvm.ir_text import NAME
+from rustkernel.compilers.rustc.llvm.ir import Function, Module, Parameter
+from rustkernel.compilers.rustc.llvm.passes.state_spaces import NUMBERS
 from rustkernel.model.artifact import Request
 from rustkernel.syntax import kernels
 
-_ENTRY = re.compile(r"(?P<header>\ndefine [^@\n]*ptx_kernel [^\n]* #\d+)(?P<body>.*?\n\})$", re.M | re.S)
-_LAUNCH_MARKER = re.compile(r"^.*call void @__rustkernel_launch\((.*)\).*\n", re.M)
-_BY_VALUE_MARKER = re.compile(r"^.*call void @__rustkernel_by_value\((.*?)\).*\n", re.M)
-_INSTANCE_MARKER = re.compile(rf"^.*call void @__rustkernel_instance\(ptr [^@]*(@{NAME})\).*\n", re.M)
-_LINKAGE = r"(?:(?:internal|private|hidden|protected|available_externally|linkonce_odr|weak_odr|weak|dso_local) )*"
+PREFIX = "__rustkernel_entry_"
+"""`#[kernel]` puts this before an entry's name. Without it, LLVM could take a kernel named `memcmp` for C's."""
+
 # PTX and the driver use these names themselves.
 _RESERVED_NAMES = ("WARP_SZ", "function_name", "inlined_at", "malloc", "free", "vprintf", "__assertfail")
 
 
-def export_instance(ir: str, request: Request) -> str:
-    """Gives the requested instance of a generic kernel a fixed name, and makes it public so that opt keeps it."""
-    if request.instance and (marker := _INSTANCE_MARKER.search(ir)):
-        ir = _INSTANCE_MARKER.sub("", ir).replace(marker[1], f"@{kernels.symbol(request.instance[0])}_TID_0")
-        ir = re.sub(r"^define (?:\w+ )*?(?=ptx_kernel )", "define ", ir, flags=re.M)
-    return ir
+def export_instance(module: Module, request: Request) -> None:
+    """Gives the requested instance of a generic kernel a fixed name, and makes it public so that LLVM keeps it."""
+    if not request.instance or not (markers := module.calls_of("__rustkernel_instance")):
+        return
+    markers[-1].arguments[0].name = f"{kernels.symbol(request.instance[0])}_TID_0"
+    for marker in markers:
+        marker.erase()
+    for kernel in module.kernels:
+        kernel.linkage = "external"
 
 
-def add_launch_bounds(ir: str) -> str:
-    """Turns each entry's launch marker into the attributes for `.reqntid` or `.maxntid`, and `.minnctapersm`."""
-
-    def rewrite(entry: re.Match[str]) -> str:
-        marker = _LAUNCH_MARKER.search(entry["body"])
-        if not marker:
-            return entry[0]
-        max_threads, min_blocks, *sides = map(int, re.findall(r"i32 (?:noundef )?(\d+)", marker[1]))
-        block, cluster = sides[:3], sides[3:]
+def add_launch_bounds(module: Module) -> None:
+    """Gives each entry the attributes for `.reqntid` or `.maxntid`, `.minnctapersm` and its cluster's shape."""
+    for entry, (max_threads, min_blocks, *shapes) in _take_markers(module, "__rustkernel_launch"):
+        block, cluster = (",".join(map(str, shape)) if any(shape) else "" for shape in (shapes[:3], shapes[3:]))
         # PTX does not allow an entry to have both `.reqntid` and `.maxntid`.
-        size_bound = {"reqntid": ",".join(map(str, block))} if block[0] else {"maxntid": max_threads}
-        bounds = size_bound | {"minctasm": min_blocks, "cluster_dim": cluster[0] and ",".join(map(str, cluster))}
-        attributes = "".join(f' "nvvm.{name}"="{value}"' for name, value in bounds.items() if value)
-        return entry["header"] + attributes + _LAUNCH_MARKER.sub("", entry["body"])
-
-    return _ENTRY.sub(rewrite, ir)
+        size_bound = {"reqntid": block} if block else {"maxntid": max_threads}
+        for name, value in {**size_bound, "minctasm": min_blocks, "cluster_dim": cluster}.items():
+            if value:
+                entry.attributes.add(f"nvvm.{name}", str(value))
 
 
-def pass_by_value(ir: str) -> str:
+def pass_by_value(module: Module) -> None:
     """Makes the launch pass the target of each pointer parameter that has a `by_value` marker.
 
-    With `nvvm.grid_constant`, the pointer is to the launch's own parameter memory, and llc makes no copy in a thread.
+    With `nvvm.grid_constant`, the pointer is to the launch's own parameter memory, and no thread makes a copy.
     """
-
-    def rewrite(entry: re.Match[str]) -> str:
-        header = entry["header"]
-        for marker in _BY_VALUE_MARKER.finditer(entry["body"]):
-            position, size, align = map(int, re.findall(r"i64 (?:noundef )?(\d+)", marker[1]))
-            if size:
-                name = f"%__parameter{position}_0"
-                parameter = f'ptr byval([{size} x i8]) align {align} "nvvm.grid_constant" {name}'
-                header = re.sub(rf"(?<=[( ])ptr [^%]*{name}\b", parameter, header)
-        return header + _BY_VALUE_MARKER.sub("", entry["body"])
-
-    return _ENTRY.sub(rewrite, ir) if "@__rustkernel_by_value" in ir else ir
+    for entry, (position, size, align) in _take_markers(module, "__rustkernel_by_value"):
+        if size and (pointer := first_part(entry, position)):
+            attributes = pointer.attributes
+            attributes.remove("noalias", "noundef", "nonnull", "nofree", "dereferenceable", "align")
+            attributes.add("byval", module.context.integer(8).array(size))
+            attributes.add("align", align)
+            attributes.add("nvvm.grid_constant")
 
 
-def internalise_others(ir: str) -> str:
-    """Gives internal linkage to everything but the entries and the constants, so that opt can inline and drop it."""
-    ir = re.sub(rf"\ndefine (?![^@\n]*ptx_kernel){_LINKAGE}", "\ndefine internal ", ir)
-    return re.sub(rf"(\n@\S+ = )(?!external|appending|private|addrspace\(4\)){_LINKAGE}", r"\1internal ", ir)
+def add_element_sizes(module: Module) -> None:
+    """Gives the pointer of each slice the attribute `element-size`, in bytes. The next parameter is the length."""
+    for entry, (position, size) in _take_markers(module, "__rustkernel_slice"):
+        if size and (pointer := first_part(entry, position)):
+            pointer.attributes.add("element-size", str(size))
 
 
-def restore_names(ir: str) -> str:
-    """Removes the prefix that `#[kernel]` gives an entry's name. A name that is already in use gets a `$` appended."""
+def internalise_others(module: Module) -> None:
+    """Gives internal linkage to everything but the entries and the constants, so that LLVM can inline and drop it."""
+    for function in module.definitions:
+        if not function.is_kernel:
+            function.linkage = "internal"
+    for variable in module.variables:
+        is_kept = variable.is_declaration or variable.linkage in ("appending", "private")
+        if not is_kept and variable.type.address_space != NUMBERS["const"]:
+            variable.linkage = "internal"
 
-    def restore(token: re.Match[str]) -> str:
-        name = token["name"]
-        if not name:
-            return token[0]
-        is_taken = name in _RESERVED_NAMES or name.startswith("__rustkernel") or re.search(rf"@{name}[( ]", ir)
-        return f"@{name}$" if is_taken else f"@{name}"
 
-    # The first alternative skips strings.
-    return re.sub(r'"[^"\n]*"|@__rustkernel_entry_(?P<name>\w+)', restore, ir)
+def restore_names(module: Module) -> None:
+    """Removes the prefix from each entry's name. A name that is already in use gets a `$` appended."""
+    taken = {*_RESERVED_NAMES, *(symbol.name for symbol in (*module.functions, *module.variables))}
+    for kernel in module.kernels:
+        if kernel.name.startswith(PREFIX):
+            name = kernel.name.removeprefix(PREFIX)
+            kernel.name = f"{name}$" if name in taken or name.startswith("__rustkernel") else name
+
+
+def first_part(entry: Function, position: int) -> Parameter | None:
+    """Returns the first of the entry's parameters that pass the kernel's parameter at `position`."""
+    return next((part for part in entry.parameters if part.name == f"__parameter{position}_0"), None)
+
+
+def _take_markers(module: Module, name: str) -> Iterator[tuple[Function, list[int]]]:
+    """Removes each call of a marker, and yields its entry and its arguments."""
+    for marker in module.calls_of(name):
+        yield marker.function, [argument.unsigned or 0 for argument in marker.arguments]
+        marker.erase()

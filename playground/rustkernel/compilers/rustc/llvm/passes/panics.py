@@ -1,63 +1,76 @@
 """Replaces core's panic and formatting functions with the lightweight ones in snippets/runtime.ll."""
 
+import functools
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from rustkernel.compilers import snippets
+from rustkernel.compilers.rustc.llvm.ir import Builder, Function, Module, Value
+from rustkernel.compilers.rustc.llvm.passes import messages
 from rustkernel.compilers.simt import mangling
+from rustkernel.model.record_layouts import MAX_ELEMENTS_SHOWN
 from rustkernel.model.signature import PRIMITIVES
 
-Replacement = tuple[str, str]
-"""The types that a function's leading parameters must have, and its new body. The parameters are %a, %b and so on."""
-
-_FUNCTION = re.compile(
-    r'\n(?:declare|define) (?P<head>[^@\n]*)@(?P<symbol>"_ZN[^"]+"|_ZN[\w.$]+|memcmp)\((?P<parameters>.*)\)'
-    r"(?: [^\n]*\{\n(?s:.*?)^\}|[^\n]*)$",
-    re.M,
-)
 _FMT_METHOD = re.compile(
     r"core::fmt::(?:\w+::)*<impl core::fmt::(\w+) for (\w+)>::fmt|<(\w+) as core::fmt::(\w+)>::fmt"
 )
-# Any other path that mentions `core::fmt`, such as a crate's own impl of `fmt::Write`, is ordinary code.
-_FORMATTING_PATH = re.compile(r"<?core::fmt::|.*core::fmt::.*>::fmt$")
-# These impls only pass a value on to that value's own formatter.
-_FORWARDING_PATH = re.compile("<&(mut )?T as|<core::fmt::Arguments as")
-_EXIT = 'call void asm sideeffect "panic.exit", ""() nomerge\nunreachable'
+_DERIVED_DEBUG = re.compile(r"core::fmt::Formatter::debug_(struct|tuple)_field(\d)_finish")
+# Any other path that mentions `core::fmt`, such as an impl of `Debug` or of `fmt::Write`, is ordinary code.
+_FORMATTING_PREFIXES = ("core::fmt::", "<core::fmt::")
+# This impl only passes its value on to `fmt::write`.
+_FORWARDING_PREFIX = "<core::fmt::Arguments as"
+_SLICE_DEBUG = "<[T] as core::fmt::Debug>::fmt"
 
 
-def _parameter_list(types: list[str]) -> str:
-    return ", ".join(f"{llvm_type} %{chr(ord('a') + position)}" for position, llvm_type in enumerate(types))
+class _Replacement(NamedTuple):
+    types: str
+    """The types that the function's leading parameters must have."""
+    write_body: Callable[[Module, Builder, Sequence[Value]], Value | None]
+    """Gets those parameters, and returns the function's result if it has one."""
 
 
-def _panic_with(message: str, *values: str) -> str:
-    """Returns a function body that panics. Up to two `values` fill in `<a>` and `<b>` in the message."""
-    operands = ", ".join(f"${position}" if position < len(values) else "0" for position in range(2))
-    constraints, arguments = ",".join("l" for _ in values), ", ".join(f"i64 {value}" for value in values)
-    return (
-        f'call void asm sideeffect "panic.begin {operands}, {message}", "{constraints}"({arguments}) nomerge\n{_EXIT}'
-    )
+def _panic_with(message: str, types: str = "") -> _Replacement:
+    """Returns a replacement that panics. Up to two parameters fill in `<a>` and `<b>` in the message."""
+
+    def write_body(_: Module, build: Builder, values: Sequence[Value]) -> None:
+        operands = ", ".join(f"${position}" if position < len(values) else "0" for position in range(2))
+        messages.mark(build, f"panic.begin {operands}, {message}", *values)
+
+    return _Replacement(types, write_body)
 
 
-def _forward_to(name: str, types: str, result: str = "void") -> Replacement:
-    """Returns a replacement that calls a function in runtime.ll. If that function has no result, the thread exits."""
-    arguments = _parameter_list(types.split())
-    if result == "void":
-        return types, f"call void @rk.{name}({arguments})\n{_EXIT}"
-    return types, f"%result = call {result} @rk.{name}({arguments})\nret {result} %result"
+def _forward_to(name: str, types: str) -> _Replacement:
+    """Returns a replacement that calls a function in runtime.ll."""
+
+    def write_body(module: Module, build: Builder, values: Sequence[Value]) -> Value:
+        return messages.call(module, build, name, *values, result=build.block.function.value_type.result)
+
+    return _Replacement(types, write_body)
 
 
+_CONSTANT_PANICS = {
+    "div_by_zero": "attempt to divide by zero",
+    "rem_by_zero": "attempt to calculate the remainder with a divisor of zero",
+    "div_overflow": "attempt to divide with overflow",
+    "rem_overflow": "attempt to calculate the remainder with overflow",
+    "add_overflow": "attempt to add with overflow",
+    "sub_overflow": "attempt to subtract with overflow",
+    "mul_overflow": "attempt to multiply with overflow",
+    "neg_overflow": "attempt to negate with overflow",
+    "shl_overflow": "attempt to shift left with overflow",
+    "shr_overflow": "attempt to shift right with overflow",
+}
 # The rarer panics need no row here. They are linked in from core, and end by calling one of these functions.
-REPLACEMENTS: dict[str, Replacement] = {
-    "core::panicking::panic_bounds_check": (
-        "i64 i64",
-        _panic_with("index out of bounds: the len is <b> but the index is <a>", "%a", "%b"),
+_PANICS = {
+    "core::panicking::panic_bounds_check": _panic_with(
+        "index out of bounds: the len is <b> but the index is <a>", "i64 i64"
     ),
-    "core::panicking::panic_const::panic_const_div_by_zero": ("", _panic_with("attempt to divide by zero")),
-    "core::panicking::panic_const::panic_const_rem_by_zero": (
-        "",
-        _panic_with("attempt to calculate the remainder with a divisor of zero"),
-    ),
-    "core::panicking::panic_const::panic_const_div_overflow": ("", _panic_with("attempt to divide with overflow")),
-    "core::option::unwrap_failed": ("", _panic_with("called `Option::unwrap()` on a `None` value")),
+    **{
+        f"core::panicking::panic_const::panic_const_{name}": _panic_with(text)
+        for name, text in _CONSTANT_PANICS.items()
+    },
+    "core::option::unwrap_failed": _panic_with("called `Option::unwrap()` on a `None` value"),
     "core::option::expect_failed": _forward_to("panic_text", "ptr i64"),
     "core::result::unwrap_failed": _forward_to("unwrap_error", "ptr i64 ptr ptr"),
     "core::panicking::panic": _forward_to("panic_text", "ptr i64"),
@@ -65,79 +78,142 @@ REPLACEMENTS: dict[str, Replacement] = {
     "core::panicking::panic_fmt": _forward_to("panic_fmt", "ptr ptr"),
     "core::panicking::panic_nounwind_fmt": _forward_to("panic_fmt", "ptr ptr"),
     "core::panicking::assert_failed_inner": _forward_to("assert_failed", "i8 ptr ptr ptr ptr ptr ptr"),
-    "core::fmt::write": _forward_to("write", "ptr ptr ptr ptr", "i1"),
-    "core::fmt::Formatter::write_str": _forward_to("write_str", "ptr ptr i64", "i1"),
-    "core::fmt::Formatter::pad": _forward_to("write_str", "ptr ptr i64", "i1"),
-    "memcmp": _forward_to("memcmp", "ptr ptr i64", "i32"),
+}
+_OTHERS = {
+    "__rustkernel_dbg": _forward_to("dbg", "ptr ptr"),
+    "memcmp": _forward_to("memcmp", "ptr ptr i64"),
+    "core::fmt::write": _forward_to("write", "ptr ptr ptr ptr"),
+    "core::fmt::Formatter::write_str": _forward_to("format_str", "ptr ptr i64"),
+    "core::fmt::Formatter::pad": _forward_to("format_str", "ptr ptr i64"),
+    "<core::fmt::Formatter as core::fmt::Write>::write_str": _forward_to("format_str", "ptr ptr i64"),
+    "<core::fmt::Formatter as core::fmt::Write>::write_char": _forward_to("format_char", "ptr i32"),
+    "core::fmt::Formatter::debug_struct": _forward_to("open_struct", "ptr ptr ptr i64"),
+    "core::fmt::Formatter::debug_tuple": _forward_to("open_tuple", "ptr ptr ptr i64"),
+    "core::fmt::Formatter::debug_list": _forward_to("open_list", "ptr ptr"),
+    "core::fmt::Formatter::debug_set": _forward_to("open_set", "ptr ptr"),
+    "core::fmt::Formatter::debug_map": _forward_to("open_map", "ptr ptr"),
+    "core::fmt::builders::DebugMap::entry": _forward_to("pair", "ptr ptr ptr ptr ptr"),
+    "core::fmt::Formatter::debug_struct_fields_finish": _forward_to("long_struct", "ptr ptr i64 ptr i64 ptr"),
+    "core::fmt::Formatter::debug_tuple_fields_finish": _forward_to("long_tuple", "ptr ptr i64 ptr i64"),
+    "core::fmt::builders::DebugStruct::field": _forward_to("field", "ptr ptr i64 ptr ptr"),
+    **{
+        f"core::fmt::builders::Debug{method}": _forward_to("entry", "ptr ptr ptr")
+        for method in ("Tuple::field", "List::entry", "Set::entry", "Map::key", "Map::value")
+    },
+    **{
+        f"core::fmt::builders::Debug{builder}::{method}": _forward_to(method, "ptr")
+        for builder in ("Struct", "Tuple", "List", "Set", "Map")
+        for method in ("finish", "finish_non_exhaustive")
+    },
 }
 
 
 def is_replaced(symbol: str) -> bool:
     """Returns whether `replace` will define a function that the IR only declares."""
-    path = mangling.demangle(symbol)
-    return path in REPLACEMENTS or bool(_FORMATTING_PATH.match(path))
+    path = _demangle(symbol)
+    return _replacement(path) is not None or path.startswith(_FORMATTING_PREFIXES)
 
 
-def replace(ir: str) -> str:
-    """Gives the panic and formatting functions their new bodies, and appends the runtime that those bodies call."""
-    ir = _FUNCTION.sub(_rewrite, ir)
-    # A function that never returns leads to a panic, and that panic's source line is known only if it is inlined.
-    ir = re.sub(r"(\nattributes #\d+ = \{(?=[^\n]*\bnoreturn\b)[^\n]*?) noinline\b", r"\1 alwaysinline", ir)
-    return ir + snippets.render("runtime.ll")
+def replace(module: Module) -> None:
+    """Gives the panic and formatting functions their new bodies. The `runtime` pass links what those bodies call."""
+    for function in module.functions:
+        path = _demangle(function.name)
+        # A definition with line numbers was compiled with the cell, and formats by calling core's functions.
+        is_kept = function.has_debug_info or (not function.is_declaration and path.startswith(_FORWARDING_PREFIX))
+        if path == "memcmp" and is_kept:
+            continue
+        if _replacement(path) or (path.startswith(_FORMATTING_PREFIXES) and not is_kept):
+            _redefine(module, function, path)
+        elif "core::fmt::" in path and not function.is_declaration:
+            # A `Display` or `Debug` impl that is not inlined would give the kernel a stack.
+            _always_inline(function)
+            if path == _SLICE_DEBUG:
+                _shorten_slice(module, function)
+        elif "noreturn" in function.attributes and "noinline" in function.attributes:
+            # A function that never returns leads to a panic, whose source line is known only if it is inlined.
+            _always_inline(function)
 
 
-def _rewrite(function: re.Match[str]) -> str:
-    text, path = function[0], mangling.demangle(function["symbol"].strip('"'))
-    is_definition = text.startswith("\ndefine")
-    # A definition with line numbers was compiled with the cell. It is kept, and formats by calling core's functions.
-    is_from_cell = is_definition and "!dbg" in text
-    if path == "memcmp" and is_from_cell:
-        return text
-    is_forwarding = is_definition and _FORWARDING_PATH.match(path)
-    if path in REPLACEMENTS or (_FORMATTING_PATH.match(path) and not is_from_cell and not is_forwarding):
-        return _redefine(path, function)
-    # A `Display` or `Debug` impl that is not inlined would give the kernel a stack.
-    return re.sub(r" #\d+ ", " alwaysinline convergent ", text, count=1) if "core::fmt::" in path else text
+_demangle = functools.lru_cache(4096)(mangling.demangle)
 
 
-def _redefine(path: str, function: re.Match[str]) -> str:
-    # Attributes such as `captures(…)` have commas inside their brackets, which nest two deep.
-    parameters = re.sub(r"\([^()]*\)", "", re.sub(r"\([^()]*\)", "", function["parameters"]))
-    types = [parameter.split()[0] for parameter in parameters.split(",") if parameter.strip()]
-    result = re.search(r"(\{[^}]*\}|\S+) $", function["head"])
-    result_type = result[1] if result else "void"
-    expected_types, body = REPLACEMENTS.get(path) or _formatter(path)
-    if not body or types[: len(expected_types.split())] != expected_types.split():
-        # Another version of Rust may pass other parameters. The message is then vague, but never wrong.
-        if "core::fmt::" in path:
-            terminator = "ret void" if result_type == "void" else f"ret {result_type} zeroinitializer"
-            body = f'call void asm sideeffect "panic.item 0, 0, unknown", ""() nomerge\n{terminator}'
-        else:
-            body = _panic_with(f"panicked in {path}")
-    convention = "fastcc " if "fastcc" in function["head"] else ""
-    header = f"define internal {convention}{result_type} @{function['symbol']}({_parameter_list(types)}) alwaysinline"
-    return f"\n{header} {{\n{body}\n}}"
-
-
-def _formatter(path: str) -> Replacement:
-    """Returns the replacement for a formatting function, or two empty strings if there is none.
-
-    A primitive's `fmt` records the value's bits, its type and the trait. A derived `Debug` records the type's name.
-    """
-    if re.fullmatch(r"core::fmt::Formatter::debug_(struct|tuple)_fields?\d*_finish", path):
-        fields = "(...)" if "tuple" in path else " {...}"
-        record_name = "call i1 @rk.write_str(ptr %a, ptr %b, i64 %c)"
-        record_fields = f'call void asm sideeffect "panic.item 0, 0, literal {fields}", ""()'
-        return "ptr ptr i64", f"{record_name}\n{record_fields}\nret i1 false"
+def _replacement(path: str) -> _Replacement | None:
+    if "core::fmt::" not in path or path in _OTHERS:
+        return _PANICS.get(path) or _OTHERS.get(path)
+    if derived := _DERIVED_DEBUG.fullmatch(path):
+        field_types = " ptr i64 ptr ptr" if derived[1] == "struct" else " ptr ptr"
+        return _Replacement("ptr ptr i64" + field_types * int(derived[2]), partial(_write_derived_debug, derived[1]))
     method = _FMT_METHOD.fullmatch(path)
     trait, type_name = (method[1] or method[4], method[2] or method[3]) if method else ("", "")
     if type_name == "str":
-        types, load = "ptr i64 ptr", "%low = ptrtoint ptr %a to i64\n%high = add i64 %b, 0"
-    elif type_name in PRIMITIVES:
-        types, bits = "ptr ptr", 8 * PRIMITIVES[type_name].size
-        load = f"%bits = load i{bits}, ptr %a\n%wide = zext i{bits} %bits to i256\n%low = trunc i256 %wide to i64\n"
-        load += "%rest = lshr i256 %wide, 64\n%high = trunc i256 %rest to i64"
+        return _Replacement("ptr i64 ptr", partial(_write_str, trait))
+    return _Replacement("ptr ptr", partial(_write_primitive, type_name, trait)) if type_name in PRIMITIVES else None
+
+
+def _redefine(module: Module, original: Function, path: str) -> None:
+    function, replacement = module.redefine(original), _replacement(path)
+    _always_inline(function)
+    build, result_type = Builder.at_end(function.blocks[0]), function.value_type.result
+    types = replacement.types.split() if replacement else []
+    parameters, result = function.parameters[: len(types)], None
+    if replacement and [str(parameter.type) for parameter in parameters] == types:
+        result = replacement.write_body(module, build, parameters)
+    # Another version of Rust may pass other parameters. The message is then vague, but never wrong.
+    elif path in _PANICS:
+        _panic_with(f"panicked in {path}").write_body(module, build, ())
+    elif formatter := _formatter_of(function, path):
+        messages.record(module, build, formatter, "unknown", build.integer(64, 0), build.integer(64, 0))
+    if path in _PANICS:
+        messages.mark(build, "panic.exit")
+        build.unreachable()
     else:
-        return "", ""
-    record = f'call void asm sideeffect "panic.item $0, $1, {type_name} {trait}", "l,l"(i64 %low, i64 %high) nomerge'
-    return types, f"{load}\n{record}\nret i1 false"
+        build.ret(None if result_type.kind == "void" else result or Value.zero(result_type))
+
+
+def _formatter_of(function: Function, path: str) -> Value | None:
+    """Returns the parameter that is a `fmt::Formatter`, if the function's path tells which it is."""
+    pointers = [one for one in function.parameters if one.type.kind == "pointer" and "sret" not in one.attributes]
+    if pointers and path.startswith("core::fmt::Formatter::"):
+        return pointers[0]
+    return pointers[-1] if pointers and path.endswith(("::fmt", "::pointer_fmt_inner")) else None
+
+
+def _always_inline(function: Function) -> None:
+    for attributes in (function.attributes, *(call.attributes for call in function.calls)):
+        attributes.remove("noinline", "optnone")
+    function.attributes.add("alwaysinline")
+
+
+def _write_str(trait: str, module: Module, build: Builder, parameters: Sequence[Value]) -> None:
+    text, length, formatter = parameters
+    messages.record(module, build, formatter, f"str {trait}", build.cast("ptrtoint", text, length.type), length)
+
+
+def _write_primitive(type_name: str, trait: str, module: Module, build: Builder, parameters: Sequence[Value]) -> None:
+    """Records a value's bits, its type and the trait."""
+    (pointer, formatter), integer = parameters, module.context.integer
+    bits = build.cast("zext", build.load(integer(8 * PRIMITIVES[type_name].size), pointer), integer(128))
+    low, high = (build.cast("trunc", half, integer(64)) for half in (bits, build.binary("lshr", bits, 64)))
+    messages.record(module, build, formatter, f"{type_name} {trait}", low, high)
+
+
+def _write_derived_debug(kind: str, module: Module, build: Builder, parameters: Sequence[Value]) -> None:
+    """The parameters are the formatter and the type's name, and then each field's name, if it has one, and value."""
+    pointer = module.context.pointer()
+    builder, (add_field, step) = build.alloca(pointer), ("field", 4) if kind == "struct" else ("entry", 2)
+    messages.call(module, build, f"open_{kind}", builder, *parameters[:3])
+    for start in range(3, len(parameters), step):
+        messages.call(module, build, add_field, builder, *parameters[start : start + step], result=pointer)
+    messages.call(module, build, "finish", builder, result=module.context.integer(1))
+
+
+def _shorten_slice(module: Module, function: Function) -> None:
+    """Makes a slice record its length, and then only its first elements."""
+    if [str(parameter.type) for parameter in function.parameters] != ["ptr", "i64", "ptr"]:
+        return
+    _, length, formatter = function.parameters
+    build = Builder.before(function.blocks[0].instructions[0])
+    shown = build.intrinsic("llvm.umin", [length.type], length, build.integer(64, MAX_ELEMENTS_SHOWN))
+    length.replace_all_uses_with(shown)
+    shown.set_operand(0, length)
+    messages.record(module, build, formatter, "length", length, build.integer(64, 0))

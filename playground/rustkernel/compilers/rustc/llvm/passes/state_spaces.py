@@ -1,100 +1,102 @@
 """Moves statics into shared and constant memory, because Rust source cannot name an address space."""
 
+import itertools
 import re
+import struct
 
-from rustkernel.compilers import diagnostics
-from rustkernel.compilers.simt import mangling, statics
-from rustkernel.compilers.simt.ir_locator import Locator
-from rustkernel.model.artifact import Request
+from rustkernel.compilers.rustc.llvm.ir import Builder, Global, Instruction, LLVMError, Module, Parameter, Value
+from rustkernel.compilers.simt import mangling
 
-_SHARED_MARKER = "@__rustkernel_shared"
-# The value of `SharedArray::UNINIT` is the marker's address, followed by the size and the alignment as two u64 values.
-_SHARED_STATIC = re.compile(
-    rf'^(@\S+) = [\w ]*global <{{ ptr, \[16 x i8\] }}> <{{ ptr {_SHARED_MARKER}, \[16 x i8\] c"([^"]*)" }}>.*$', re.M
-)
-_BARRIER_MARKER = "@__rustkernel_barrier"
-_BARRIER_STATIC = re.compile(
-    rf"^(@\S+) = [\w ]*global (?:<\{{ [ptr, ]+\}}> <\{{ )?(?:ptr {_BARRIER_MARKER},? )+(?:\}}>, )?align 8.*$", re.M
-)
-_DYNAMIC_SHARED_CALL = re.compile(
-    r"^( *\S+ = )[\w ]*call [\w ]*@__rustkernel_dynamic_shared\(i64 [a-z ]*(\d*)[^)]*\)(?: #\d+)?", re.M
-)
-_CONSTANT_STATIC = re.compile(r"^@__rustkernel_const_(\w+) = [\w ]*?global ", re.M)
+NUMBERS = {"global": 1, "shared": 3, "const": 4}
+"""LLVM's address space for each of PTX's state spaces."""
+
+_CONSTANT_PREFIX = "__rustkernel_const_"
+_BARRIER_BYTES = 8
 
 
-def lower_shared_arrays(ir: str) -> str:
-    """Turns each static that holds `SharedArray::UNINIT` or `Barrier::UNINIT` into shared memory, under its name."""
-    if _SHARED_MARKER not in ir and _BARRIER_MARKER not in ir:
-        return ir
-    replacements: dict[str, str] = {}
-    names: set[str] = set()
-
-    def declare_array(static: re.Match[str]) -> str:
-        data = _unescape(static[2])
-        return declare(static[1], int.from_bytes(data[:8], "little"), int.from_bytes(data[8:], "little"))
-
-    def declare(symbol: str, size: int, align: int) -> str:
-        rust_name = re.sub(r"\W", "_", mangling.demangle(symbol.strip('@"')).split("::")[-1], flags=re.ASCII)
-        # The `$` keeps the name apart from the kernels' names, and from PTX's own.
-        name = next(unique for number in range(len(names) + 1) if (unique := f"{rust_name}${number}") not in names)
-        names.add(name)
-        replacements[symbol] = f"addrspacecast (ptr addrspace(3) @{name} to ptr)"
-        # Without `externally_initialized`, LLVM would fold away reads of unwritten elements, and the simulator could
-        # not report them.
-        return (
-            f"@{name} = internal addrspace(3) externally_initialized global [{max(size, 1)} x i8] undef, align {align}"
-        )
-
-    ir = _BARRIER_STATIC.sub(lambda static: declare(static[1], 8 * static[0].count(_BARRIER_MARKER), 8), ir)
-    ir = re.sub(rf"(?<!\n){_BARRIER_MARKER}\b", "null", ir)
-    return _replace_globals(_SHARED_STATIC.sub(declare_array, ir), replacements)
+def lower_shared_arrays(module: Module) -> None:
+    """Turns each static that holds `SharedArray::UNINIT` into shared memory, under its Rust name."""
+    if not (marker := module.variable("__rustkernel_shared")):
+        return
+    for static, fields in _mutable_statics(module):
+        # `UNINIT` is the marker's address, followed by the size and the alignment as two u64 values.
+        if len(fields) == 2 and fields[0] == marker and len(layout := fields[1].data or b"") == 16:
+            _move_to_shared(module, static, *struct.unpack("<QQ", layout))
+    if _is_used(marker):
+        raise LLVMError("a SharedArray is not a static")
 
 
-def refuse_other_shared_arrays(ir: str, request: Request) -> str:
-    """Raises if a `SharedArray::UNINIT` is left after `lower_shared_arrays`, because that one is not a static."""
-    use = rf"{_SHARED_MARKER}\b(?! = external)"
-    if re.search(use, ir):
-        locator = Locator(ir, request.cells)
-        place = next((place for _, place in locator.matches(use) if place), None) or locator.first_kernel()
-        raise diagnostics.refuse(statics.SHARED_ARRAY_IS_NOT_A_STATIC, request.cells, place)
-    return ir
+def lower_barriers(module: Module) -> None:
+    """Turns each static that holds `Barrier::UNINIT`, or an array of them, into shared memory."""
+    if not (marker := module.variable("__rustkernel_barrier")):
+        return
+    for static, fields in _mutable_statics(module):
+        if set(fields) == {marker}:
+            _move_to_shared(module, static, _BARRIER_BYTES * len(fields), _BARRIER_BYTES)
+    marker.replace_with(Value.zero(marker.type))
 
 
-def lower_dynamic_shared(ir: str) -> str:
+def lower_dynamic_shared(module: Module) -> None:
     """Points every use of dynamic shared memory at one array, which has the largest alignment that any use asks for."""
-    if "@__rustkernel_dynamic_shared" not in ir:
-        return ir
-    alignments = [int(call[2] or 16) for call in _DYNAMIC_SHARED_CALL.finditer(ir)]
-    if not alignments:
-        return ir
-    ir = _DYNAMIC_SHARED_CALL.sub(r"\1addrspacecast ptr addrspace(3) @dynamic$ to ptr", ir)
-    return ir + f"@dynamic$ = external addrspace(3) global [0 x i8], align {max(16, *alignments)}\n"
+    if not (calls := module.calls_of("__rustkernel_dynamic_shared")):
+        return
+    alignment = max(16, *(call.arguments[0].unsigned or 0 for call in calls))
+    if alignment.bit_count() != 1:
+        raise LLVMError(f"the alignment {alignment} of dynamic shared memory is not a power of two")
+    array = module.add_variable("dynamic$", module.context.integer(8).array(0), NUMBERS["shared"], alignment, None)
+    for call in calls:
+        call.replace_with(array.to_generic_pointer())
 
 
-def lower_constants(ir: str) -> str:
+def lower_constants(module: Module) -> None:
     """Moves each `#[constant]` static to constant memory. The host writes it, so LLVM must not assume it stays zero."""
-    if "@__rustkernel_const_" not in ir:
-        return ir
-    replacements: dict[str, str] = {}
-
-    def declare(static: re.Match[str]) -> str:
-        name = static[1]
-        replacements[f"@__rustkernel_const_{name}"] = f"addrspacecast (ptr addrspace(4) @constant$_{name} to ptr)"
-        return f"@constant$_{name} = addrspace(4) externally_initialized global "
-
-    return _replace_globals(_CONSTANT_STATIC.sub(declare, ir), replacements)
+    for static in module.variables:
+        if static.name.startswith(_CONSTANT_PREFIX) and not static.is_declaration:
+            name = f"constant$_{static.name.removeprefix(_CONSTANT_PREFIX)}"
+            moved = module.add_variable(name, static.value_type, NUMBERS["const"], static.alignment, static.initialiser)
+            static.replace_with(moved.to_generic_pointer())
 
 
-def _unescape(string: str) -> bytes:
-    """Returns the bytes of an LLVM string constant."""
+def define_address_casts(module: Module) -> None:
+    """Defines the functions that turn a generic pointer into an address in a state space."""
+    for space in ("global", "shared"):
+        if declaration := module.function(f"__rustkernel_to_{space}"):
+            function = module.redefine(declaration)
+            build = Builder.at_end(function.blocks[0])
+            pointer = build.cast("addrspacecast", function.parameters[0], module.context.pointer(NUMBERS[space]))
+            build.ret(build.cast("ptrtoint", pointer, function.value_type.result))
 
-    def byte(escape: re.Match[bytes]) -> bytes:
-        return escape[1] if escape[1] == b"\\" else bytes.fromhex(escape[1].decode())
 
-    return re.sub(rb"\\(\\|\w\w)", byte, string.encode())
+def space_of(pointer: Value) -> str | None:
+    """Returns `global` or `shared`, if following `getelementptr` is enough to know where a pointer points."""
+    while pointer.opcode == "getelementptr":
+        pointer = pointer.operands[0]
+    if pointer.opcode == "addrspacecast":
+        return "shared" if pointer.operands[0].type.address_space == NUMBERS["shared"] else None
+    # Only a kernel's own parameters are certain to be global. A `byval` one points at a struct passed by value.
+    is_parameter = isinstance(pointer, Parameter) and pointer.function.is_kernel and "byval" not in pointer.attributes
+    return "global" if is_parameter and pointer.type.kind == "pointer" else None
 
 
-def _replace_globals(ir: str, replacements: dict[str, str]) -> str:
-    if not replacements:
-        return ir
-    return re.sub(r'@(?:"[^"]*"|[\w.$]+)', lambda symbol: replacements.get(symbol[0], symbol[0]), ir)
+def _mutable_statics(module: Module) -> list[tuple[Global, list[Value]]]:
+    """Returns each static that may be written, with the fields of its initialiser."""
+    return [
+        (static, [initialiser] if isinstance(initialiser, Global) else initialiser.operands)
+        for static in module.variables
+        if not static.is_read_only and (initialiser := static.initialiser)
+    ]
+
+
+def _move_to_shared(module: Module, static: Global, size: int, alignment: int) -> None:
+    rust_name = re.sub(r"\W", "_", mangling.demangle(static.name).split("::")[-1], flags=re.ASCII)
+    # The `$` keeps the name apart from the kernels' names, and from PTX's own.
+    name = next(unique for number in itertools.count() if not module.variable(unique := f"{rust_name}${number}"))
+    # LLVM must not assume the contents. It would fold away reads of unwritten elements, which the simulator reports.
+    type = module.context.integer(8).array(max(size, 1))
+    shared = module.add_variable(name, type, NUMBERS["shared"], alignment, Value.undef(type))
+    static.replace_with(shared.to_generic_pointer())
+
+
+def _is_used(value: Value) -> bool:
+    """Returns whether code or a global uses a constant. LLVM keeps the constants that nothing uses any more."""
+    return any(isinstance(user, Instruction | Global) or _is_used(user) for user in value.users)
