@@ -4,7 +4,7 @@
    the types' layouts at the same time.
 2. backend_errors.py explains the failures that cuda-oxide reports, and problems.py finds those that it does not.
 3. traps.py gives each trap a message and a source position.
-4. source_lines.py restores the source positions of stores, barriers and atomics.
+4. source_lines.py restores the source positions of stores, barriers, atomics and intrinsics.
 5. simt/pipeline.py turns the PTX into an artifact.
 """
 

@@ -1,16 +1,19 @@
 """Restores the source positions that cuda-oxide's PTX lacks on stores, barriers, votes, atomics and volatile loads.
 
 Each such instruction is matched with the first source statement of the same kind at or after the latest known position.
-An instruction that comes from a library's function keeps the position of the call instead.
+An instruction that comes from a library's function keeps the position of the call instead. `intrinsic_lines.py` places
+the matrix, copy and mbarrier instructions.
 That is only a good guess, but a wrong one changes nothing except the line that a fault or a trace shows.
 """
 
+import functools
 import re
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from tree_sitter import Node
 
+from rustkernel.compilers.oxide import intrinsic_lines
 from rustkernel.compilers.oxide.positions import Positions
 from rustkernel.compilers.simt import line_info
 from rustkernel.errors import Place
@@ -55,7 +58,9 @@ def restore(module: Module, ir: str, cells: Sequence[Cell]) -> None:
     statements = [statement for index, cell in enumerate(cells) for statement in _statements(index, cell.text)]
     replacements: dict[ptx_syntax.Statement, Module] = {}
     storing_calls = _storing_library_calls(ir, cells)
+    intrinsics = functools.cache(lambda: intrinsic_lines.Intrinsics(cells))
     history: list[Place] = []
+    heading: Place | None = None
     history_at_label: dict[str, list[Place]] = {}
     directive, current_place = Loc(None), None
     for index, item in enumerate(module):
@@ -63,13 +68,18 @@ def restore(module: Module, ir: str, cells: Sequence[Cell]) -> None:
             directive, current_place = item, line_info.place_in_comment(item.comment, cells)
             # For code that has no position, the backend gives column 1 of the function's first line.
             if current_place and (current_place.column > 1 or not history):
+                heading = heading or current_place
                 history.append(current_place)
         elif isinstance(item, Header):
-            history = []
+            history, heading = [], None
         elif isinstance(item, Operation) and item.op == "bra":
             history_at_label.setdefault(item.operands, history[-_HISTORY_LENGTH:])
         elif isinstance(item, Label) and item.name in history_at_label:
             history, current_place = list(history_at_label[item.name]), None
+        elif isinstance(item, Operation) and heading and intrinsic_lines.OPCODE.match(item.opcode):
+            if place := intrinsics().locate(item.opcode, heading, history[-_HISTORY_LENGTH:]):
+                replacements[item] = [line_info.llc_directive(cells, place), item, directive]
+                history.append(Place(place.cell, place.line + 1, 0))
         elif isinstance(item, Operation) and not item.guard and (instruction := _OPCODE.match(item.opcode)):
             kind = instruction.lastgroup
             # An atomic keeps its true position unless the optimiser has moved it.
