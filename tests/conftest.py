@@ -56,6 +56,13 @@ def kernels(compiler):
 
 
 @pytest.fixture
+def hopper(request):
+    """Skips a test of sm_90a code on any other GPU."""
+    if request.node.get_closest_marker("gpu") and availability.capability() != 90:
+        pytest.skip("it needs a Hopper GPU")
+
+
+@pytest.fixture
 def cupy():
     import cupy
 

@@ -12,13 +12,8 @@ import matrices
 import rustkernel as rk
 from matrices import DTYPES, SUB_BYTE, Kernel, bits, c_element, coordinates, exact_values, to_bytes
 from references import decode, encode
-from rustkernel import devices
 
-
-@pytest.fixture(autouse=True)
-def _hopper(request):
-    if request.node.get_closest_marker("gpu") and devices.default_arch() != "sm_90":
-        pytest.skip("these kernels are for sm_90a")
+pytestmark = pytest.mark.usefixtures("hopper")
 
 
 def seeded(*key):
