@@ -84,6 +84,7 @@ def simt_cases(data: Data) -> Iterator[Case]:
     yield from _counting(data)
     yield from _classics(data)
     yield from _matmuls(data)
+    yield from _mma_gemms(data)
 
 
 def tile_cases(data: Data) -> Iterator[Case]:
@@ -269,6 +270,22 @@ def _matmuls(data: Data) -> Iterator[Case]:
     )
     yield in_registers(1, 1, 16, 2)
     yield in_registers(2, 2, 16, 2)
+
+
+def _mma_gemms(data: Data) -> Iterator[Case]:
+    side = 4096
+    a, b, c = data.random(3, side, side, dtype="float16")
+    for step, (cols, rows, threads) in {"fragments": (8, 16, 32), "tiles": (128,) * 3, "pipeline": (128,) * 3}.items():
+        name, shape = f"gemm_{step}", ((side // cols, side // rows), threads)
+        yield Case(
+            f"float16 GEMM {side}³ with mma.sync, {step}",
+            "gemm_mma",
+            lambda m, name=name, shape=shape: [(m[name][shape], (a, b, side, side, side, c))],  # type: ignore[misc]
+            c,
+            lambda: a.float() @ b.float(),
+            lambda: {"cuBLAS": (lambda: data.torch.mm(a, b, out=c), 1)},
+            tolerance=1e-3,
+        )
 
 
 def _rows(data: Data) -> Iterator[Case]:

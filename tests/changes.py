@@ -41,6 +41,8 @@ BLUR_BENCH = "blur.bench(photo, radius, np.zeros_like(photo))"
 BROADCAST = 'every.trace(xp.ones(64, "f4"), 0, xp.zeros(64, "f4"))'
 FLOAT_SUM = 'by_floats[blocks, 256](x.astype("f4") / 7, xp.zeros(1, "f4")).outputs'
 SMALL_PRODUCT = 'tiled.on("sim")(a[:32, :32].copy(), b[:32, :32].copy(), c[:32, :32].copy())'
+HALF_A_WARP = 'fragments.on("sim")[1, 32](numbers, numbers[:128], np.zeros((32, 16), "f4"))'
+SMALL_GEMM = 'gemm.on("sim")[(1, 1), 128](*small)'
 TRANSPOSED = "a[col * n + k] * b[k * n + row]"
 SHIFT, DIVISION = "(value as usize / 8) as f32", "(value as usize / x.len()) as f32"
 RESOURCES = "sweep.kernel.specialize(c, a, b).resources"
@@ -184,6 +186,18 @@ CHANGES = {
             edit("fn rope", "position.broadcast(shape![1, H])", "(position * 0.0f32).broadcast(shape![1, H])"),
             run("class Decoder"),
             run("def ask"),
+        ),
+    ],
+    "16": [
+        change(("`PAD=4`", SMALL_GEMM), edit("--use product", "PAD=8", "PAD=4"), run(SMALL_GEMM, error="MemoryFault")),
+        change(
+            ("`if lane < 16 { … } else { [0.0; 4] }`", HALF_A_WARP),
+            edit(
+                "pub fn fragments",
+                "let d = mma_m16n8k16_f32_f16([0.0; 4], a, b);",
+                "let d = if lane < 16 { mma_m16n8k16_f32_f16([0.0; 4], a, b) } else { [0.0; 4] };",
+            ),
+            run(HALF_A_WARP, error="BarrierDivergence"),
         ),
     ],
 }

@@ -100,6 +100,22 @@ def test_matmuls(compiler, device, m, k, n):
         kernel.check(a, b, m, k, n, c, expect=a.astype(float) @ b)
 
 
+@pytest.mark.parametrize(("m", "k", "n", "shift"), [(20, 33, 131, 0), (130, 264, 136, 0), (1, 8, 8, 1)])
+@pytest.mark.parametrize("step", ["fragments", "tiles", "pipeline"])
+def test_gemm_mma(kernels, place, step, m, k, n, shift):
+    a, b = floats(m, k, dtype=np.float16), floats(k, n, dtype=np.float16)
+    cols, rows, threads = (8, 16, 32) if step == "fragments" else (128, 128, 128)
+    kernel = kernels("gemm_mma")[f"gemm_{step}"][(ceil_div(n, cols), ceil_div(m, rows)), threads]
+    c, expect = place(poison(m * n, dtype=np.float16), shift), (a.astype(float) @ b).ravel()
+    kernel.check(place(a.ravel(), shift), b, m, k, n, c, expect=expect)
+
+
+def test_gemm_mma_has_no_bank_conflict_and_does_no_extra_arithmetic(kernels):
+    a, b, c = floats(3, 128, 128, dtype=np.float16)
+    trace = kernels("gemm_mma").gemm_pipeline[(1, 1), 128].trace(a, b, 128, 128, 128, c)
+    assert (trace.bank_conflicts, trace.matrix_flops, trace.faults) == (0, 2 * 128**3, ())
+
+
 @pytest.mark.parametrize("n", [1024, 1003])
 def test_tile_saxpy_sum_and_swiglu(device, n):
     (x, y), memory = floats(2, n), build("tiles/memory", "cutile")

@@ -318,3 +318,20 @@ value = unsafe { PATCH[down * 33 + across] };
 
 /// pivot | reads down a column of global memory | OverBudget | sectors, where 320 are allowed
 if left + down < width && top + across < height { value = x[(top + across) * width + left + down]; }
+
+/// menu | reads the table along its rows | Mismatch | elements of `out` differ
+let at = |row: usize| 8 * row.min(dishes - 1) + lane % 4 * 2;
+let a = [top + lane / 4, top + lane / 4 + 8].map(|row| pack(x[at(row)], x[at(row) + 1]));
+sums = unsafe { mma_m16n8k8_f32_f16(sums, a, pack(table[2 * lane], table[2 * lane + 1])) }
+
+/// menu | lets the lanes past the edge leave | BarrierDivergence | needs all 32 threads of its warp, and thread 20 does not
+let (row, k) = (top + lane / 4, lane % 4 * 2);
+if row >= dishes { return; }
+let a = [row, (row + 8).min(dishes - 1)].map(|row| pack(x[8 * row + k], x[8 * row + k + 1]));
+sums = unsafe { mma_m16n8k8_f32_f16(sums, a, pack(table[8 * k + lane / 4], table[8 * k + 8 + lane / 4])) }
+
+/// menu | does without the tensor cores | OverBudget | reads by one thread
+for i in 0..4 {
+    let (row, col) = ((top + lane / 4 + i / 2 * 8).min(dishes - 1), lane % 4 * 2 + i % 2);
+    for k in 0..8 { sums[i] += x[8 * row + k] as f32 * table[8 * k + col] as f32; }
+}

@@ -88,6 +88,11 @@ def _pivot(height: int, width: int) -> Case:
     return Case({"x": x, "height": height, "width": width}, x.T, (width, height))
 
 
+def _menu(dishes: int) -> Case:
+    x, table = distinct(dishes, 8, dtype=np.float16), distinct(8, 8, low=2, dtype=np.float16)
+    return Case({"x": x, "table": table}, x.astype(np.float32) @ table, (32 * math.ceil(dishes / 16),))
+
+
 def _reads_per_block(limit: int) -> Budget:
     return Budget(
         "reads of global memory", f"at most {limit} reads of global memory a block", lambda _, blocks: limit * blocks
@@ -241,6 +246,17 @@ _PUZZLES = (
             Budget("bank conflicts", "no bank conflicts", lambda *_: 0),
             Budget("sectors", "at most 10 sectors a warp", lambda _, blocks: 10 * 32 * blocks),
         ],
+    ),
+    Puzzle(
+        "menu",
+        "fragments for the tensor cores",
+        "Each row of `x` is a dish's amounts of 8 ingredients, and each row of `table` is an ingredient's 8 nutrients. "
+        "Find the nutrients of each dish, `out = x @ table`, with one `mma.sync` for every 16 dishes.",
+        "`a0` and `a1` come from the same places of `x` as the lane's sums go to in `out`. `b` has those places of "
+        "`table.T`. Every lane must make the call, so a lane past the last dish passes 0.",
+        _menu,
+        (5, 20, 32, 59),
+        [_reads_per_thread(6)],
     ),
 )
 
