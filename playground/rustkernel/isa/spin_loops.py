@@ -17,15 +17,16 @@ _MAX_STEPS_TO_PANIC = 32
 _LOCAL_MEMORY = "local memory"
 
 
-def back_edges(function: Function) -> set[tuple[int, int]]:
+def back_edges(function: Function, with_mbarriers: bool = True) -> set[tuple[int, int]]:
     """Returns the edges that start another iteration of a spin loop, as pairs of positions in the function's body.
 
     A loop may be a spin loop if whether it ends depends on an atomic, an mbarrier, a volatile load or a call. In a loop
     with a barrier, any load counts. A loop that merely contains a spin loop is not one, and nor is a lock-free retry.
+    Leaving out the mbarriers gives the loops that may wait for another cluster.
     """
     if not any(_is_poll(instruction) or _is_barrier(instruction) for instruction in function.body):
         return set()
-    graph, edges = _Graph(function), set[tuple[int, int]]()
+    graph, edges = _Graph(function, with_mbarriers), set[tuple[int, int]]()
     for header, loop in control_flow.loops(graph.successors).items():
         latches = [position for position in loop if header in graph.successors[position]]
         if not graph.may_spin(loop):
@@ -38,8 +39,8 @@ def back_edges(function: Function) -> set[tuple[int, int]]:
 class _Graph:
     """A function's control flow, with one node for each instruction."""
 
-    def __init__(self, function: Function) -> None:
-        self._body = function.body
+    def __init__(self, function: Function, with_mbarriers: bool) -> None:
+        self._body, self._ignored_op = function.body, "" if with_mbarriers else "mbarrier"
         self.successors = [_successors(function, position) for position in range(len(self._body))]
         # A bounds check may also depend on a loaded value, but does not wait for anything. So its panic is left out.
         for position, targets in enumerate(self.successors):
@@ -65,7 +66,11 @@ class _Graph:
         dependent = {
             position
             for position in loop
-            if (_is_poll(body[position]) and not self._is_lock_free_retry(position, loop))
+            if (
+                _is_poll(body[position])
+                and body[position].op != self._ignored_op
+                and not self._is_lock_free_retry(position, loop)
+            )
             or (has_barrier and body[position].op == "ld" and "param" not in body[position].modifiers)
         }
         exits = {at for at in loop if not loop.issuperset(self.successors[at]) or body[at].op in ("ret", "exit")}

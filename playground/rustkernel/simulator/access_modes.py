@@ -5,6 +5,17 @@ from typing import Literal, NamedTuple
 Scope = Literal["none", "block", "device"]
 """The set of threads for which an access is atomic. A plain access has the scope "none"."""
 
+Engine = Literal["", "cp.async", "bulk", "st.async", "wgmma"]
+"""What makes an asynchronous access on a thread's behalf. It is empty for an access that the thread makes itself."""
+
+_AGENTS = {
+    "": "a thread",
+    "cp.async": "a cp.async copy",
+    "bulk": "a TMA copy",
+    "st.async": "an st.async",
+    "wgmma": "a wgmma",
+}
+
 
 class AccessKind(NamedTuple):
     """The two properties that decide whether accesses can race."""
@@ -39,6 +50,18 @@ class AccessMode(NamedTuple):
     is_volatile: bool = False
     is_scatter: bool = False
     """Whether one tile block may store several values to the same address."""
+    engine: Engine = ""
+    is_mbarrier: bool = False
+
+    @property
+    def agent(self) -> str:
+        """What messages call the maker of the access."""
+        return _AGENTS[self.engine]
+
+    @property
+    def is_in_async_proxy(self) -> bool:
+        """Whether the access sees a thread's stores only after a proxy fence."""
+        return self.engine in ("bulk", "wgmma")
 
     @property
     def reads(self) -> bool:

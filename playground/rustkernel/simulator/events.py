@@ -6,6 +6,7 @@ batch. One event covers all the lanes that run an instruction together.
 """
 
 import abc
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
@@ -51,6 +52,13 @@ class LaunchEvent:
     """The launch's arrays and the module's statics."""
     findings: Findings
     """Where a check reports what it finds."""
+    blocks_per_cluster: int = 1
+    """A batch holds whole clusters, and the blocks of a cluster are consecutive in it."""
+
+    @property
+    def block_count(self) -> int:
+        """The number of blocks that will run."""
+        return math.prod(self.grid) if self.selected_blocks is None else len(self.selected_blocks)
 
 
 @dataclass(slots=True)
@@ -123,7 +131,10 @@ class BasicBlockEvent:
 
 @dataclass(slots=True)
 class AccessEvent:
-    """Some lanes are about to access one region. Every array here broadcasts to the shape of `lanes`."""
+    """Some lanes are about to access one region. Every array here broadcasts to the shape of `lanes`.
+
+    If `mode.engine` is set, the lanes only issue the access. It stays in flight until its `CompletionEvent`.
+    """
 
     instruction: Instruction
     mode: AccessMode
@@ -132,11 +143,13 @@ class AccessEvent:
     offsets: Array
     """The byte offsets within one copy of the region."""
     lanes: Array
-    """The lanes, in rising order. A tile block appears once for each element that it accesses."""
+    """The lanes, in rising order. A tile block, or the issuer of a copy, appears once for each piece it accesses."""
     blocks: Array
-    """Each lane's block, counted within the batch."""
+    """Each lane's block, counted within the batch. For shared memory, it is the block that owns the memory."""
     values: Sequence[Array] = ()
     """For a plain store, the values that it writes, by component."""
+    ticket: int = 0
+    """For an asynchronous access, a number that is unique in the batch."""
 
     @property
     def opcode(self) -> str:
@@ -179,6 +192,38 @@ class FenceEvent:
 
     lanes: Array
     scope: Scope
+
+
+@dataclass(slots=True)
+class ProxyFenceEvent:
+    """Some lanes make the ordinary stores that they have seen visible to TMA and `wgmma`."""
+
+    lanes: Array
+    spaces: Sequence[str]
+
+
+@dataclass(slots=True)
+class SyncEvent:
+    """Some lanes arrive at a *channel*, or finish waiting for one.
+
+    A channel is an mbarrier, a named barrier, a cluster's barrier or a warpgroup's queue of `wgmma`s. Channels are
+    numbered from 0 in each batch. A wait acquires what had been released when the channel's latest phase completed.
+    """
+
+    lanes: Array
+    channels: Array
+    is_relaxed: bool = False
+
+
+@dataclass(slots=True)
+class CompletionEvent:
+    """Some of an asynchronous access is complete."""
+
+    access: AccessEvent
+    units: Array | slice
+    """Which entries of the access's arrays are complete."""
+    channels: Array | None
+    """The channel that each of those reports to, or None if only the issuing thread learns of it."""
 
 
 @dataclass(slots=True)
@@ -253,6 +298,21 @@ class Observer:
     def on_fence(self, event: FenceEvent) -> None:
         """Is called for each memory fence."""
 
+    def on_proxy_fence(self, event: ProxyFenceEvent) -> None:
+        """Is called for each fence of the async proxy."""
+
+    def on_release(self, event: SyncEvent) -> None:
+        """Is called when lanes arrive at channels."""
+
+    def on_phase(self, channels: Array) -> None:
+        """Is called when each of these channels completes a phase."""
+
+    def on_acquire(self, event: SyncEvent) -> None:
+        """Is called when lanes see that a phase of their channels has completed."""
+
+    def on_completion(self, event: CompletionEvent) -> None:
+        """Is called when an asynchronous access ends."""
+
     def on_matrix(self, event: MatrixEvent) -> None:
         """Is called for each `mma` and `wgmma`."""
 
@@ -272,6 +332,11 @@ class Subscribers:
         self.on_barrier: list[Callable[[BarrierEvent], None]] = []
         self.on_warp_barrier: list[Callable[[WarpBarrierEvent], None]] = []
         self.on_fence: list[Callable[[FenceEvent], None]] = []
+        self.on_proxy_fence: list[Callable[[ProxyFenceEvent], None]] = []
+        self.on_release: list[Callable[[SyncEvent], None]] = []
+        self.on_phase: list[Callable[[Array], None]] = []
+        self.on_acquire: list[Callable[[SyncEvent], None]] = []
+        self.on_completion: list[Callable[[CompletionEvent], None]] = []
         self.on_matrix: list[Callable[[MatrixEvent], None]] = []
         self._access_observers: list[Observer] = []
         for observer in observers:

@@ -5,11 +5,14 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rustkernel.errors import DataRace, KernelFault, Place, RaceAccess, UninitializedRead
+from rustkernel.errors import DataRace, KernelFault, MemoryFault, Place, RaceAccess, UninitializedRead
+from rustkernel.simulator import async_races
 from rustkernel.simulator.access_modes import AccessMode
 from rustkernel.simulator.grid import Grid
 from rustkernel.simulator.regions import Array, Region
 from rustkernel.simulator.taints import PADDING_STEP, Origin, Padding
+
+EXITED_HINT = "A block's shared memory ends with the block. Call cluster::cluster_sync() before any block returns."
 
 _MOST_WARNINGS = 10
 _HARMLESS_HINT = "The result does not depend on the order, but one thread's write would be enough."
@@ -77,7 +80,7 @@ class Findings:
         """Raises a fault that the launch could survive, or keeps it as a warning, as the policy says."""
         if self._policy is Policy.RAISE:
             raise fault
-        self._warn(fault)
+        self.warn(fault)
 
     def report_deferred(self) -> None:
         deferred, self.deferred = self.deferred, None
@@ -109,11 +112,7 @@ class Findings:
         lacks_acquire: bool = False,
     ) -> None:
         """Reports a race. A harmless race, in which both threads store the same value, is only ever a warning."""
-        index, element = region.index(offset, second.mode.size), region.label(offset, second.mode.size)
-        accesses = [
-            RaceAccess(region.name, index, access.mode.kind.verb, access.place, *self._grid.coordinates(access.thread))
-            for access in (first, second)
-        ]
+        element, accesses = region.label(offset, second.mode.size), self._race_accesses(region, offset, first, second)
         has_threads = self._grid.block_shape is not None
         if first.thread == second.thread:
             actors = "two elements of one tile"
@@ -121,18 +120,29 @@ class Findings:
             actors = "two threads" if has_threads else "two tile blocks"
         if is_harmless:
             message = f"{actors} write the same value to {element}, in no fixed order"
-            self._warn(DataRace(message, *accesses, hint=_HARMLESS_HINT))
+            self.warn(DataRace(message, *accesses, hint=_HARMLESS_HINT))
             return
         if first.mode.kind.writes and second.mode.kind.writes:
             message = f"{actors} write {element} in no fixed order"
         else:
             message = f"{actors} use {element} in no fixed order, and one of them writes it"
-        if lacks_acquire and has_threads:
+        if explanation := async_races.explain(first.mode, second.mode, element, region.space):
+            message, hint = explanation
+        elif lacks_acquire and has_threads:
             hint = _MISSING_ACQUIRE_HINT
         else:
             hint = self._race_hint(first, second, region, has_threads)
         self._arrays_with_harmful_races.add(region.name)
         self.report(DataRace(message, *accesses, hint=hint))
+
+    def report_missing_proxy_fence(self, region: Region, offset: int, store: ThreadAccess, read: ThreadAccess) -> None:
+        message, hint = async_races.missing_proxy_fence(read.mode, region.label(offset, store.mode.size), region.space)
+        self.report(DataRace(message, *self._race_accesses(region, offset, store, read), hint=hint))
+
+    def report_unsafe_exit(self, access: ThreadAccess, owner_thread: int) -> None:
+        """Warns that the block of `owner_thread` may exit before an access to its shared memory, though it did not."""
+        message = f"block {self._grid.coordinates(owner_thread)[0]} may exit before this thread uses its shared memory"
+        self.warn(MemoryFault(message, access.place, *self._grid.coordinates(access.thread), hint=EXITED_HINT))
 
     def defer_unwritten_read(self, region: Region, offset: int, read: ThreadAccess, use: str, block: int) -> None:
         """Defers the fault of a read of unwritten memory, unless one is deferred already.
@@ -146,11 +156,19 @@ class Findings:
         fault = UninitializedRead(message, read.place, *self._grid.coordinates(read.thread), hint=hint)
         self.deferred = DeferredRead(fault, region.name, block)
 
-    def _warn(self, fault: KernelFault) -> None:
+    def warn(self, fault: KernelFault) -> None:
+        """Keeps a fault as a warning, whatever the policy."""
         if len(self._warnings) < _MOST_WARNINGS:
             places = [access.place for access in fault.accesses] if isinstance(fault, DataRace) else [fault.place]
             lines = tuple(sorted((place.cell, place.line) for place in places if place))
             self._warnings.setdefault((lines, fault.hint if isinstance(fault, DataRace) else type(fault)), fault)
+
+    def _race_accesses(self, region: Region, offset: int, *pair: ThreadAccess) -> list[RaceAccess]:
+        index = region.index(offset, pair[-1].mode.size)
+        return [
+            RaceAccess(region.name, index, async_races.verb(mode), place, *self._grid.coordinates(thread))
+            for mode, place, thread in pair
+        ]
 
     def _race_hint(self, first: ThreadAccess, second: ThreadAccess, region: Region, has_threads: bool) -> str:
         atomic_count = sum(access.mode.kind.scope != "none" for access in (first, second))
@@ -160,7 +178,9 @@ class Findings:
             return "Give each element an address of its own, or use an atomic."
         if atomic_count == 2:
             return "An atomic of block scope is atomic only within its block. Use one of device scope."
-        if block != other_block:
+        if block != other_block and region.space == "shared":
+            hint = "sync_threads() orders only one block. Put cluster::cluster_sync() between the two."
+        elif block != other_block:
             hint = "Nothing orders two blocks but a release that the other acquires"
             hint += ": give each its own elements, use atomics for both accesses, or use two launches."
         elif first.place == second.place:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 import numpy as np
 
 from rustkernel.errors import KernelFault, Place, Triple
+from rustkernel.simulator import sampling
 from rustkernel.simulator.events import (
     AccessEvent,
     AccessHandler,
@@ -22,7 +23,7 @@ from rustkernel.simulator.findings import Findings, Policy
 from rustkernel.simulator.grid import Grid
 from rustkernel.simulator.memory import Memory
 from rustkernel.simulator.regions import Array, Region
-from rustkernel.simulator.sampling import BlockChooser, Workload
+from rustkernel.simulator.sampling import BlockChooser, Stratum, Workload
 from rustkernel.simulator.watchdog import Watchdog
 
 Pauses = Generator[InstructionEvent, None, None]
@@ -67,8 +68,9 @@ class Monitor:
         `run_batch` is the interpreter. It is given the numbers in the grid of a batch's blocks.
         """
         grid, strata = self.grid, [(workload.block_count, 1.0)]
-        if self._choose_blocks:
-            chosen = self._choose_blocks(workload)
+        if self._choose_blocks or grid.blocks_per_cluster > 1:
+            chosen = self._choose_blocks(workload) if self._choose_blocks else [Stratum(np.arange(grid.block_count), 1)]
+            chosen = sampling.whole_clusters(chosen, grid)
             grid.selected_blocks = np.concatenate([stratum.blocks for stratum in chosen])
             strata = [(len(stratum.blocks), stratum.scale) for stratum in chosen]
         total = sum(count for count, _ in strata)
@@ -76,7 +78,7 @@ class Monitor:
         shape = grid.shape, grid.threads_per_block, grid.block_shape is not None, grid.selected_blocks
         for attempt in itertools.count():
             self.findings, self._instruction_count = Findings(grid, self.policy), 0
-            event = LaunchEvent(attempt, *shape, tracks_taint, memory, self.findings)
+            event = LaunchEvent(attempt, *shape, tracks_taint, memory, self.findings, grid.blocks_per_cluster)
             for handler in self.subscribers.on_launch:
                 handler(event)
             with contextlib.suppress(Restart):
@@ -103,6 +105,11 @@ class Monitor:
             self._instruction_count_at_pause = self._instruction_count
             with self.watchdog.paused():
                 yield event
+
+    def publish(self, handlers: str, event: object) -> None:
+        """Passes an event to the subscribers of the `Observer` method that has this name."""
+        for handler in getattr(self.subscribers, handlers):
+            handler(event)
 
     def is_watched(self, region: Region) -> bool:
         """Whether any observer subscribes to the accesses of a region. Ask this before `publish_access`."""

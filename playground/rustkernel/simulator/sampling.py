@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rustkernel.errors import Error
+from rustkernel.simulator.grid import Grid
 from rustkernel.simulator.regions import Array
 
 _SAMPLE_THREADS = 1 << 16
@@ -50,6 +51,22 @@ def sample(most_threads: int) -> BlockChooser:
         return [Stratum(np.arange(leading), 1), Stratum(others + leading, (total - leading) / (count - leading))]
 
     return choose
+
+
+def whole_clusters(strata: Sequence[Stratum], grid: Grid) -> Sequence[Stratum]:
+    """Widens each stratum to the clusters of its blocks, and lists the blocks cluster by cluster."""
+    if grid.blocks_per_cluster == 1:
+        return strata
+    widened, taken = [], np.zeros(0, np.int64)
+    for blocks, scale in strata:
+        if (clusters := np.setdiff1d(grid.clusters_of(blocks), taken)).size:
+            members, taken = grid.blocks_of(clusters), np.append(taken, clusters)
+            widened.append(Stratum(members, scale))
+    # The last stratum stands for the rest of whatever the chosen blocks stood for.
+    *leading, (blocks, scale) = widened
+    if any(stratum.scale != 1 for stratum in strata):
+        scale = (grid.block_count - sum(len(each.blocks) * each.scale for each in leading)) / len(blocks)
+    return [*leading, Stratum(blocks, scale)]
 
 
 def only(blocks: Array) -> BlockChooser:

@@ -14,7 +14,7 @@ from rustkernel.simulator.grid import Grid
 from rustkernel.simulator.memory import Memory
 from rustkernel.simulator.monitor import Monitor
 from rustkernel.simulator.ptx import machine
-from rustkernel.simulator.ptx.batch import KernelLaunch
+from rustkernel.simulator.ptx.batch import GRID_WORKSPACE, KernelLaunch
 from rustkernel.simulator.ptx.image import Image
 from rustkernel.simulator.regions import Region
 
@@ -26,7 +26,7 @@ class PtxProgram(Program):
         super().__init__(self._image.memory, self._image.statics)
 
     def grid(self, launch: Launch) -> Grid:
-        return Grid(launch.grid, launch.block)
+        return Grid(launch.grid, launch.block, launch.cluster)
 
     def run(
         self,
@@ -43,7 +43,9 @@ class PtxProgram(Program):
         for region in set(memory.regions).difference(statics.values()):
             region.has_padding = region.name in padded
         shape = launch.grid, launch.block, launch.shared_bytes
-        kernel = KernelLaunch(self._image, launch.signature.symbol, memory, *shape, host_view.has_panicked, monitor)
+        workspace = memory.add(*GRID_WORKSPACE) if launch.is_cooperative else None
+        entry = launch.signature.symbol
+        kernel = KernelLaunch(self._image, entry, memory, *shape, host_view.has_panicked, monitor, workspace)
         fault = None
         try:
             yield from machine.run(kernel, parameters, self._decoded)

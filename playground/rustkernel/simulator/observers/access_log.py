@@ -114,6 +114,8 @@ class AccessLog(Observer):
         self._counts[line_of(event.place)]["matrix_flops"] += event.flops
 
     def on_access(self, event: AccessEvent) -> None:
+        if event.mode.is_mbarrier:
+            return
         mode, counts = event.mode, self._counts[line_of(event.place)]
         is_atomic = mode.kind.writes and mode.is_atomic_read
         kind = "atomic" if is_atomic else "write" if mode.kind.writes else "read"
@@ -125,7 +127,10 @@ class AccessLog(Observer):
         is_uniform = event.lanes.ndim == 2 and (event.offsets.ndim < 2 or len(event.offsets) == 1)
         lanes, repeats = (event.lanes[:1], len(event.lanes)) if is_uniform else (event.lanes, 1)
         padded_lanes, size, offsets = self._padded_lanes(lanes), mode.size * mode.vector_width, aligned_offsets(event)
-        if event.region.space == "shared":
+        if event.region.space == "shared" and mode.is_in_async_proxy:
+            # TMA and the tensor cores move whole lines, whose words are all in different banks.
+            counts["passes"] += -(-lanes.size * size // (BANKS * BANK_BYTES))
+        elif event.region.space == "shared":
             passes, conflicts = _passes_and_conflicts(padded_lanes, offsets, size)
             counts.update(passes=repeats * passes, bank_conflicts=repeats * conflicts)
         else:

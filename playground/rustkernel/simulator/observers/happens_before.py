@@ -1,16 +1,19 @@
-"""The happens-before relation that releases, acquires and fences create between threads.
+"""A summary of the happens-before relation that releases, acquires and fences create between threads.
 
 A vector clock for each of a million threads is too costly. So what a thread has acquired is summarised in two numbers:
 the time of the latest release, and a bit for each atomic location through which releases have come. An access happens
 before a thread's next one if its own thread, or its block after a barrier, had released it by that time through one of
 those locations. A real ordering always passes this test, so there are no false alarms. The test can miss a race between
-threads that also synchronise over other data.
+threads that also synchronise over other data, which `clocks.py` finds where it can afford to.
+
+Here a "block" is a whole cluster. Code for clusters commonly gives block scope to what the whole cluster shares.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from rustkernel.simulator.access_modes import Scope
-from rustkernel.simulator.events import AccessEvent
+from rustkernel.simulator.access_modes import AccessMode, Scope
 from rustkernel.simulator.regions import Array, Region
 
 THREAD_MASK = 2**32 - 1
@@ -19,6 +22,17 @@ THREAD_MASK = 2**32 - 1
 # A prime, so that flags at a power-of-two stride still get different bits.
 _LOCATION_BITS = 61
 _TIME, _LOCATIONS = 0, 1
+
+
+class Handover(NamedTuple):
+    """Some lanes release or acquire, through words of memory or through channels."""
+
+    mode: AccessMode
+    region: Region | None
+    """The region of an atomic, or None for a channel."""
+    lanes: Array
+    words: Array
+    """Each lane's channel, or its word among all the copies of the region."""
 
 
 class _Releases:
@@ -59,17 +73,19 @@ class HappensBefore:
         self._threads_per_block = threads_per_block
         self._released = {scope: (_Releases(), _Releases()) for scope in ("block", "device")}
         """By the scope of the release: what each thread has released, and what each block has."""
-        self._locations: dict[Region, Array] = {}
+        self._locations: dict[Region | None, Array] = {}
         """For each word of a region: the time and the location bits that a thread acquires by reading it."""
         self._is_used = False
 
     def begin_batch(self, blocks_before: int, block_count: int) -> None:
         self._blocks_before, self._block_count, self._has_tables = blocks_before, block_count, False
-        self._locations = {region: table for region, table in self._locations.items() if region.space != "shared"}
+        self._locations = {
+            region: table for region, table in self._locations.items() if region and region.space != "shared"
+        }
 
-    def may_synchronise(self, access: AccessEvent) -> bool:
+    def may_synchronise(self, mode: AccessMode) -> bool:
         """Whether an atomic can order anything. None can until some thread has released or fenced."""
-        return self._is_used or access.mode.releases
+        return self._is_used or mode.releases
 
     def fence(self, lanes: Array, scope: Scope, now: int) -> None:
         self._allocate_tables()
@@ -77,16 +93,19 @@ class HappensBefore:
         for audience in {"block", scope}:
             self._fenced[audience][lanes] = self._block_fenced[audience][lanes // self._threads_per_block] = now
 
-    def atomic(self, access: AccessEvent, lanes: Array, stamps: Array, synced_at: Array) -> None:
-        """Records an atomic. `synced_at` is the time of each lane's last barrier with others of its block."""
+    def hand_over(self, handover: Handover, stamps: Array, synced_at: Array) -> None:
+        """Records a release, an acquire or both. `synced_at` is the time of each lane's last barrier."""
         self._allocate_tables()
-        mode, region, blocks = access.mode, access.region, lanes // self._threads_per_block
-        words = np.broadcast_to(access.offsets >> 2, access.lanes.shape).reshape(-1)
-        bits = 1 << (words + region.base // 1024) % _LOCATION_BITS
-        words = words + (blocks * (region.data.shape[1] >> 2) if region.space == "shared" else 0)
+        mode, region, lanes, words = handover
+        blocks, bits = (
+            lanes // self._threads_per_block,
+            1 << (words + (region.base // 1024 if region else 0)) % _LOCATION_BITS,
+        )
+        if not region and (shortfall := int(words.max()) + 1 - self._locations[None].shape[1]) > 0:
+            self._locations[None] = np.pad(self._locations[None], [(0, 0), (0, shortfall)])
         if mode.kind.writes and (mode.releases or self._block_fenced["block"][blocks].any()):
-            self._release(access, lanes, stamps, synced_at, bits)
-            if region not in self._locations:
+            self._release(mode, lanes, stamps, synced_at, bits)
+            if region and region not in self._locations:
                 self._locations[region] = np.zeros((2, region.data.size // 4 + 1), np.int64)
             _join(self._locations[region], words, [stamps, self._acquired[_LOCATIONS, lanes] | bits])
         if mode.is_atomic_read and region in self._locations:
@@ -128,8 +147,8 @@ class HappensBefore:
                     is_ordered |= applies & (by_own_release | by_block_release)
         return is_ordered
 
-    def _release(self, access: AccessEvent, lanes: Array, stamps: Array, synced_at: Array, bits: Array) -> None:
-        mode, blocks = access.mode, lanes // self._threads_per_block
+    def _release(self, mode: AccessMode, lanes: Array, stamps: Array, synced_at: Array, bits: Array) -> None:
+        blocks = lanes // self._threads_per_block
         if mode.kind.scope == "block":
             self._has_block_release[blocks] = True
         else:
@@ -154,6 +173,7 @@ class HappensBefore:
             """By scope, the time of each lane's last fence."""
             self._block_fenced = {scope: np.zeros(self._block_count, np.int64) for scope in self._released}
             """By scope, the time of the last fence by any thread of each block."""
+            self._locations[None] = np.zeros((2, 0), np.int64)
             self._has_block_release = np.zeros(self._block_count, bool)
 
 

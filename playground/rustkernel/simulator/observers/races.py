@@ -16,15 +16,20 @@ from rustkernel.simulator.events import (
     AccessEvent,
     BarrierEvent,
     BatchEvent,
+    CompletionEvent,
     FenceEvent,
     LaunchEvent,
     Observer,
+    ProxyFenceEvent,
     Restart,
+    SyncEvent,
     Taints,
     WarpBarrierEvent,
 )
 from rustkernel.simulator.findings import ThreadAccess
 from rustkernel.simulator.observers.happens_before import THREAD_MASK
+from rustkernel.simulator.observers.in_flight import InFlight
+from rustkernel.simulator.observers.lifetimes import Lifetimes
 from rustkernel.simulator.observers.ordering import Ordering
 from rustkernel.simulator.observers.replay import ReadHistory, Replay
 from rustkernel.simulator.observers.shadow import ScalarAccess, Shadow, is_by_other_thread
@@ -54,7 +59,8 @@ class RaceCheck(Observer):
         elif self._replay:
             self._replay.rewind()
         self._contested = self._replay.contested if self._replay else {}
-        self._ordering, self._findings = Ordering(event.threads_per_block), event.findings
+        self._ordering = Ordering(event.threads_per_block, event.blocks_per_cluster, event.block_count)
+        self._findings, self._has_clusters = event.findings, event.blocks_per_cluster > 1
         self._shadows: dict[Region, Shadow] = {}
         self._histories: dict[tuple[Region, AccessKind], ReadHistory] = {}
         self._steps = self._deferred_steps = 0
@@ -66,9 +72,14 @@ class RaceCheck(Observer):
 
     def on_batch(self, event: BatchEvent) -> None:
         self._ordering.begin_batch(event.blocks_before, len(event.blocks))
+        self._lifetimes = Lifetimes(self._ordering, self._findings, len(event.blocks)) if self._has_clusters else None
+        self._issue_stamps: dict[int, int] = {}
+        """The stamp of each asynchronous access, by its ticket."""
 
     def on_batch_end(self) -> None:
         self._findings.report_deferred()
+        if self._lifetimes:
+            self._lifetimes.check()
         self._shadows = {region: shadow for region, shadow in self._shadows.items() if region.space != "shared"}
         self._histories = {key: history for key, history in self._histories.items() if key[0].space != "shared"}
 
@@ -92,6 +103,23 @@ class RaceCheck(Observer):
     def on_fence(self, event: FenceEvent) -> None:
         self._ordering.fence(event.lanes, event.scope)
 
+    def on_proxy_fence(self, event: ProxyFenceEvent) -> None:
+        self._ordering.proxy_fence(event)
+
+    def on_release(self, event: SyncEvent) -> None:
+        self._ordering.release(event)
+
+    def on_phase(self, channels: Array) -> None:
+        self._ordering.clocks.complete_phase(channels)
+
+    def on_acquire(self, event: SyncEvent) -> None:
+        self._ordering.acquire(event)
+
+    def on_completion(self, event: CompletionEvent) -> None:
+        access = event.access
+        if (stamp := self._issue_stamps.get(access.ticket)) and (in_flight := self._shadows[access.region].in_flight):
+            in_flight.complete(event, stamp)
+
     def on_access(self, event: AccessEvent) -> Taints | None:
         mode, region = event.mode, event.region
         if self._replay and region.space == "global" and mode.reads:
@@ -104,7 +132,10 @@ class RaceCheck(Observer):
         shadow.shrink_cells(math.gcd(mode.size, region.element_size, region.lead) if is_struct else mode.size)
         if self._replay and region.name in self._contested:
             self._replay.contest(region, shadow.cell_size)
-        if mode.kind.scope != "none":
+        if mode.engine:
+            self._ordering.advance_time()
+            stamp = self._issue_stamps[event.ticket] = self._ordering.stamp(event)
+        elif mode.kind.scope != "none" and not mode.is_mbarrier:
             self._findings.has_read_atomic |= mode.is_atomic_read
             if mode.releases:
                 self._ordering.advance_time()
@@ -116,7 +147,48 @@ class RaceCheck(Observer):
         for component in mode.components:
             if taint := self._check(shadow, ScalarAccess(event, component, stamp)):
                 by_component = (by_component or {}) | {component: taint}
+        if mode.engine:
+            shadow.in_flight = shadow.in_flight or InFlight(region, self._ordering, mode.size)
+            self._record_issue(shadow, shadow.in_flight, event, stamp)
+        elif self._lifetimes and region.space == "shared":
+            self._lifetimes.record(event, stamp)
         return by_component
+
+    def _record_issue(self, shadow: Shadow, in_flight: InFlight, event: AccessEvent, stamp: int) -> None:
+        """Records an asynchronous access. Two of its lanes race if they write one place, unless they reduce."""
+        if in_flight.record(event, stamp) and event.mode.kind == PLAIN_WRITE:
+            for component in event.mode.components:
+                access = ScalarAccess(event, component, stamp)
+                cells, lanes = shadow.cells_and_lanes(access)
+                others = in_flight.writers(cells * shadow.cell_size)
+                racing = np.flatnonzero(others != lanes + stamp)
+                self._report(shadow, access, cells, lanes, PLAIN_WRITE, others, racing, is_simultaneous=True)
+
+    def _check_in_flight(
+        self, shadow: Shadow, in_flight: InFlight, access: ScalarAccess, cells: Array, lanes: Array
+    ) -> list[Taint]:
+        """Checks an access against the asynchronous ones. Returns the taints of what a thread reads too early."""
+        mode, read_taints = access.event.mode, []
+        for other_kind, earlier, racing in in_flight.unfinished(
+            mode.kind, cells * shadow.cell_size, lanes, shadow.horizon
+        ):
+            if mode.kind.writes or mode.engine:
+                self._report(shadow, access, cells, lanes, other_kind, earlier, racing)
+            else:
+                read_taints.append(self._read_after_write(shadow, access, cells, lanes, earlier, racing))
+        return read_taints
+
+    def _require_proxy_fence(self, shadow: Shadow, access: ScalarAccess, cells: Array, lanes: Array) -> None:
+        """Checks that a proxy fence lies between each ordinary store and an asynchronous read of what it stored."""
+        if not (layer := shadow.layers.get(PLAIN_WRITE)):
+            return
+        stores = layer.slots[0].take(cells)
+        is_stored = stores > (shadow.in_flight.writers(cells * shadow.cell_size) if shadow.in_flight else 0)
+        if (stored := np.flatnonzero(is_stored)).size:
+            is_fenced = self._ordering.clocks.may_be_proxy_fenced(stores[stored], lanes[stored], shadow.region.space)
+            for first in stored[~is_fenced][:1]:
+                pair = self._access_at(int(stores[first])), self._access_at(int(lanes[first]) + access.stamp)
+                self._findings.report_missing_proxy_fence(shadow.region, int(shadow.offsets(cells[first])), *pair)
 
     def _check(self, shadow: Shadow, access: ScalarAccess) -> Taint | None:
         """Checks an access against the earlier ones, and records it. Returns the taint of what it reads."""
@@ -127,14 +199,22 @@ class RaceCheck(Observer):
             if layer.latest >= horizon and _may_race(kind, other_kind, region)
         ]
         may_race_itself = _may_race(kind, kind, region)
-        is_contested_read = not kind.writes and region.name in self._contested
-        if conflicting or may_race_itself or is_contested_read or (kind.writes and region.space == "shared"):
+        is_contested_read = not kind.writes and not mode.engine and region.name in self._contested
+        is_shared_write, needs_proxy_fence = (
+            kind.writes and region.space == "shared",
+            mode.is_in_async_proxy and not kind.writes,
+        )
+        in_flight = shadow.in_flight if shadow.in_flight and shadow.in_flight.may_race(kind) else None
+        if conflicting or may_race_itself or is_contested_read or is_shared_write or in_flight or needs_proxy_fence:
             cells, lanes = shadow.cells_and_lanes(access)
         # Most outputs are written once and in order, and then no earlier write needs to be looked up.
         is_first_write = (
-            kind == PLAIN_WRITE and region.space != "shared" and shadow.record_if_first_write(access, cells, lanes)
+            kind == PLAIN_WRITE
+            and region.space != "shared"
+            and not mode.engine
+            and shadow.record_if_first_write(access, cells, lanes)
         )
-        read_taints: list[Taint] = []
+        read_taints = self._check_in_flight(shadow, in_flight, access, cells, lanes) if in_flight else []
         racy_reads: list[Array] = []
         for other_kind, layer in conflicting:
             if is_first_write and other_kind == PLAIN_WRITE:
@@ -143,7 +223,7 @@ class RaceCheck(Observer):
             for earlier in (slot.take(cells) for slot in layer.slots):
                 if not (racing := self._racing(access, lanes, other_kind, earlier)).size:
                     continue
-                if self._replay is None or (kind.writes and other_kind.writes):
+                if self._replay is None or (other_kind.writes and (kind.writes or mode.engine)):
                     self._report(shadow, access, cells, lanes, other_kind, earlier, racing)
                 elif kind.writes:
                     self._find_earlier_reads(self._replay, shadow, access, cells[racing], lanes[racing], other_kind)
@@ -155,9 +235,12 @@ class RaceCheck(Observer):
         if mode.is_atomic_read or not kind.writes:
             for positions, padding in shadow.unwritten(access):
                 read_taints.append(self._unwritten_read(shadow, access, positions, padding))
-        if kind.writes and region.space == "shared":
+        if is_shared_write:
             shadow.mark_written(cells)
-        if not may_race_itself:
+        if mode.engine:
+            if needs_proxy_fence:
+                self._require_proxy_fence(shadow, access, cells, lanes)
+        elif not may_race_itself:
             shadow.record_later(access)
         elif not is_first_write and (recorded := shadow.record(access, cells, lanes)) is not None:
             racing = self._racing(access, lanes, kind, recorded, is_simultaneous=True)
@@ -177,7 +260,7 @@ class RaceCheck(Observer):
         ordering, stamps = self._ordering, lanes + access.stamp
         racing = np.flatnonzero(is_by_other_thread(others, stamps))
         if racing.size and "none" not in (access.event.mode.kind.scope, other_kind.scope):
-            blocks = [(side[racing] & THREAD_MASK) // ordering.threads_per_block for side in (others, stamps)]
+            blocks = [(side[racing] & THREAD_MASK) // ordering.threads_per_cluster for side in (others, stamps)]
             racing = racing[blocks[0] != blocks[1]]
         if racing.size and not is_simultaneous:
             racing = racing[~ordering.precedes(others[racing], lanes[racing])]
@@ -197,7 +280,11 @@ class RaceCheck(Observer):
         """Reports one of the races that `_racing` found, preferring one that can change the result."""
         if not racing.size:
             return
-        are_stores = access.event.mode.kind == other_kind == PLAIN_WRITE
+        # Memory does not yet hold what a copy in flight will store.
+        is_comparable = is_simultaneous or not (
+            access.event.mode.engine or self._access_at(int(others[racing[0]])).mode.engine
+        )
+        are_stores = is_comparable and access.event.mode.kind == other_kind == PLAIN_WRITE
         harmful = racing[_values_differ(shadow, access, cells, is_simultaneous)[racing]] if are_stores else racing
         chosen = (harmful if harmful.size else racing)[:1]
         other, own = self._access_at(others[chosen].item()), self._access_at(lanes[chosen].item() + access.stamp)

@@ -12,6 +12,7 @@ import numpy as np
 from rustkernel.simulator.access_modes import AccessKind
 from rustkernel.simulator.events import AccessEvent
 from rustkernel.simulator.observers.happens_before import THREAD_MASK
+from rustkernel.simulator.observers.in_flight import InFlight
 from rustkernel.simulator.observers.ordering import Ordering
 from rustkernel.simulator.regions import Array, Region
 from rustkernel.simulator.taints import Padding
@@ -48,6 +49,8 @@ class Shadow:
     def __init__(self, region: Region, ordering: Ordering, cell_size: int) -> None:
         self.region, self._ordering, self.cell_size = region, ordering, cell_size
         self.layers: dict[AccessKind, Layer] = {}
+        self.in_flight: InFlight | None = None
+        """The asynchronous accesses, if the region has had any."""
         self._cells_per_copy = -(-region.data.shape[1] // cell_size)
         self._written = np.zeros(len(region.data) * self._cells_per_copy, bool) if region.space == "shared" else None
         self._written_in_all_copies: Array | None = None

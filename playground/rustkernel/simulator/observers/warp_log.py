@@ -96,7 +96,7 @@ class WarpLog(AccessLog):
         counts = self._counts[line := line_of(event.place)]
         passes, conflicts = counts["passes"], counts["bank_conflicts"]
         super().on_access(event)
-        if counts["passes"] == passes:
+        if counts["passes"] == passes or event.mode.is_in_async_proxy:
             return
         # Finding the worst warp is slow, so it is done only when an access is worse, on average, than any before it.
         key = line, event.region.name, event.mode.kind.writes

@@ -9,7 +9,7 @@ from rustkernel.model.artifact import Static
 from rustkernel.simulator import addresses, atomics, taints
 from rustkernel.simulator.events import FenceEvent
 from rustkernel.simulator.memory import BadAccess
-from rustkernel.simulator.ptx import cas_guesses, floats, literals, memory_operands, operands
+from rustkernel.simulator.ptx import cas_guesses, clusters, floats, literals, memory_operands, operands
 from rustkernel.simulator.ptx.batch import STACK_NAME
 from rustkernel.simulator.ptx.flow import Code
 from rustkernel.simulator.ptx.forms import Form, builds
@@ -31,7 +31,7 @@ def _load(form: Form, code: Code) -> Action:
 
     def load(group: Group) -> None:
         parts = memory_operand.parts(group)
-        region, offsets, positions, read_taints = parts[0]
+        region, offsets, positions, read_taints, _ = parts[0]
         if read_taints or positions is not None or group.registers.taints or group.batch.spills:
             for component, target in enumerate(targets):
                 taint = taints.union(memory_operand.loaded_taint(group, part, component) for part in parts)
@@ -158,6 +158,7 @@ def _field_finder(
 @builds(TABLE, "fence", "membar")
 def _fence(form: Form, code: Code) -> Action:
     scope = memory_operands.scope_of(form)
+    form.take("mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster")
     memory_operands.drop_hints(form)
 
     def fence(group: Group) -> None:
@@ -169,9 +170,16 @@ def _fence(form: Form, code: Code) -> Action:
 
 @builds(TABLE, "isspacep")
 def _is_in_space(form: Form, code: Code) -> Action:
-    space, (target, source) = form.need(*memory_operands.SPACES).split("::")[0], form.instruction.operands
+    name, (target, source) = form.need(*memory_operands.SPACES), form.instruction.operands
     write, read = operands.writer(code, target, "pred"), operands.reader(code, source, "u64")
-    return lambda group: write(group, addresses.is_in_window(read(group), space))
+
+    def test(group: Group) -> None:
+        is_inside = addresses.is_in_window(pointers := read(group), name.split("::")[0])
+        if name in ("shared", "shared::cta") and group.batch.launch.maps_addresses:
+            is_inside = is_inside & (clusters.ranks_of(group, pointers) == clusters.own_ranks(group))
+        write(group, is_inside)
+
+    return test
 
 
 @builds(TABLE, "alloca")
@@ -192,5 +200,6 @@ def _allocate(form: Form, code: Code) -> Action:
 @builds(TABLE, "stacksave", "stackrestore", "prefetch", "nanosleep", "pmevent")
 def _no_effect(form: Form, code: Code) -> Action:
     form.take("mask", *memory_operands.SPACES)
+    form.take("tensormap")
     memory_operands.drop_hints(form)
     return lambda group: None

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
-from rustkernel.errors import Triple, Unsupported
+from rustkernel.errors import Place, Triple, Unsupported
 from rustkernel.model.artifact import Static
 from rustkernel.simulator.addresses import PAGE, pack_shared
 from rustkernel.simulator.findings import Policy
@@ -21,7 +22,11 @@ from rustkernel.simulator.regions import DYNAMIC_SHARED, Array, Region
 STACK_NAME = "the thread's stack"
 """What messages call a region of local memory."""
 
+GRID_WORKSPACE = "the grid's barrier", "global", 8, 8
+"""The name, space, size and alignment of the memory that the driver gives a cooperative launch."""
+
 _JUNK_BYTE = 0xCD
+_Unit = TypeVar("_Unit")
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,17 @@ class KernelLaunch:
     dynamic_shared_bytes: int
     has_panicked: Callable[[], bool]
     monitor: Monitor
+    grid_workspace: Region | None = None
+    """The memory through which the blocks of a cooperative launch synchronise."""
+
+    @property
+    def is_cooperative(self) -> bool:
+        return self.grid_workspace is not None
+
+    @functools.cached_property
+    def maps_addresses(self) -> bool:
+        """Whether a shared address may name another block's memory."""
+        return "mapa" in self.image.ops(self.entry)
 
     @functools.cached_property
     def static_shared_bytes(self) -> int:
@@ -55,7 +71,7 @@ class KernelLaunch:
 
         It is empty unless the kernel has an instruction that needs shared addresses to be as small as on a GPU.
         """
-        if not self.image.needs_packed_shared(self.entry):
+        if self.image.ops(self.entry).isdisjoint({"wgmma", "mapa"}):
             return {}
         shared = [variable for variable in self.image.program.used(self.entry) if variable.space == "shared"]
         shapes: dict[object, tuple[int, int]] = {
@@ -86,6 +102,10 @@ class Batch:
         self.threads_per_block = self.monitor.grid.threads_per_block
         self.warps_per_block = -(-self.threads_per_block // 32)
         self.lanes = np.arange(len(block_numbers) * self.threads_per_block).reshape(-1, self.threads_per_block)
+        self.blocks_per_cluster = self.monitor.grid.blocks_per_cluster
+        self.is_alive = np.ones(self.lanes.shape, bool)
+        """Whether each thread has yet to exit."""
+        self.has_passed_cluster_barrier = False
         self.memory = Memory(launch.memory)
         self.exposes_bugs = self.monitor.policy is Policy.WARN_AND_EXPOSE
         self.clock = 0
@@ -94,6 +114,32 @@ class Batch:
         """A counter that goes up whenever something that a spinning thread reads may have changed."""
         self.spills: dict[Region, Spills] = {}
         self._addresses: dict[object, Array] = {}
+        self._units: dict[object, Any] = {}
+        self._channel_count = 0
+
+    def unit(self, kind: "Callable[[Batch], _Unit]") -> _Unit:
+        """Returns the batch's one instance of a class, such as its mbarriers. It is made on first use."""
+        if kind not in self._units:
+            self._units[kind] = kind(self)
+        unit: _Unit = self._units[kind]
+        return unit
+
+    def close(self) -> None:
+        """Drops the units, which refer back to the batch, so that its memory is freed at once."""
+        self._units.clear()
+
+    def new_channels(self, count: int) -> int:
+        """Returns the first of `count` unused numbers for the channels of a `SyncEvent`."""
+        self._channel_count += count
+        return self._channel_count - count
+
+    def block_index(self, block: int) -> Triple:
+        """Returns the index in the grid of a block of the batch."""
+        return self.monitor.coordinates(int(block) * self.threads_per_block)[0]
+
+    def on_line(self, place: Place | None) -> str:
+        """Returns words such as " on line 3", or none if the place is not known."""
+        return f" on {self.monitor.watchdog.describe(place)}" if place else ""
 
     @functools.cached_property
     def wgmmas(self) -> Pipeline:

@@ -46,7 +46,7 @@ class Collectives:
         """`decoded` is the module's cache of decoded collectives."""
         self._batch, self._monitor, self._decoded = batch, batch.monitor, decoded
         self.waiting: dict[ProgramCounter, list[Group]] = collections.defaultdict(list)
-        self._is_alive = np.ones(batch.lanes.shape, bool)
+        self._is_alive = batch.is_alive
 
     def exit(self, group: Group) -> None:
         """Notes that some threads have left the kernel, so that no collective waits for them."""

@@ -18,7 +18,7 @@ _FP8_NAN = 0x7F
 @builds(TABLE, "cvta")
 def _convert_address(form: Form) -> Operation:
     sign = -1 if form.take("to") else 1
-    space = form.need("global", "shared", "shared::cta", "local", "const", "param").split("::")[0]
+    space = form.need("global", "shared", "shared::cta", "shared::cluster", "local", "const", "param").split("::")[0]
     if space == "global":
         return Operation(form.type, [form.type], lambda address: address)
     shift = np.array([sign * WINDOWS[space] % 2**64], np.uint64).astype(dtype(form.type))

@@ -11,6 +11,7 @@ from rustkernel.errors import Unsupported
 from rustkernel.isa import ptx
 from rustkernel.isa.ptx import Instruction
 from rustkernel.simulator.ptx import accesses, comparisons, conversions, floats, integers, operands, warps
+from rustkernel.simulator.ptx.asynchronous import instructions, waits
 from rustkernel.simulator.ptx.flow import CARRY, COLLECTIVE_OPS, MATRIX_OPS, Code
 from rustkernel.simulator.ptx.forms import Form, Operation, dtype, unsigned
 from rustkernel.simulator.ptx.groups import Group
@@ -27,7 +28,7 @@ def action(instruction: Instruction, code: Code) -> Action:
         raise products.needs_blackwell(instruction)
     carries = op in ("addc", "subc", "madc") or "cc" in instruction.modifiers
     builder = _with_carry if carries else convergence.decode if op in MATRIX_OPS else _ACTIONS.get(op, _compute)
-    return _checked(_decode(builder, instruction, code), instruction, code)
+    return _checked(_decode(instructions.decoder_of(instruction) or builder, instruction, code), instruction, code)
 
 
 def collective(instruction: Instruction, code: Code) -> warps.Collective:
@@ -36,13 +37,18 @@ def collective(instruction: Instruction, code: Code) -> warps.Collective:
     return dataclasses.replace(decoded, read=_checked(decoded.read, instruction, code)) if decoded.read else decoded
 
 
+def wait(instruction: Instruction, code: Code) -> waits.Wait | None:
+    """Decodes a collective that queues at a gate, such as a named barrier. Returns None for any other."""
+    return _decode(waits.decode, instruction, code) if waits.is_wait(instruction) else None
+
+
 def decode_all(code: Code) -> None:
     """Decodes a whole function, so as to raise `Unsupported` even for an instruction that no thread would reach."""
     for block in code.blocks:
         for instruction in block.body:
             action(instruction, code)
         if block.end and block.end.op in COLLECTIVE_OPS:
-            collective(block.end, code)
+            wait(block.end, code) or collective(block.end, code)
         elif block.end and block.end.op in MATRIX_OPS:
             action(block.end, code)
 

@@ -20,7 +20,7 @@ CONDITION = "%condition"
 Its value is the rank of the conditional's branch, and its taint is that of the condition.
 """
 JUMP_OPS = frozenset({"bra", "brx", "call", "ret", "exit"})
-COLLECTIVE_OPS = frozenset({"bar", "barrier", "shfl", "vote", "match", "redux", "elect"})
+COLLECTIVE_OPS = frozenset({"bar", "barrier", "shfl", "vote", "match", "redux", "elect", "setmaxnreg"})
 MATRIX_OPS = frozenset({"ldmatrix", "stmatrix", "movmatrix", "mma", "wgmma"})
 """These wait for their whole warp or warpgroup, and so end a basic block."""
 
@@ -84,8 +84,8 @@ class Code:
 
     @functools.cached_property
     def spins(self) -> bool:
-        """Whether a thread may loop until another thread has done something."""
-        return bool(spin_loops.back_edges(self.function))
+        """Whether a thread may loop until a thread of another cluster has done something."""
+        return bool(spin_loops.back_edges(self.function, with_mbarriers=False))
 
     @functools.cached_property
     def swap_results(self) -> frozenset[str]:
@@ -327,6 +327,7 @@ def _may_poll(block: BasicBlock) -> bool:
         instruction
         for instruction in block.body
         if instruction.op == "atom"
+        or (instruction.op == "mbarrier" and not {"test_wait", "try_wait"}.isdisjoint(instruction.modifiers))
         or (instruction.op == "ld" and _POLLING_MODIFIERS.intersection(instruction.modifiers))
     )
     return any(loads) or (block.end is not None and block.end.op == "call")

@@ -29,7 +29,7 @@ class Image:
         self.statics: dict[str, Region] = {}
         self._codes: dict[str, Code] = {}
         self._is_inspected: dict[str, bool] = {}
-        self._needs_packed_shared: dict[str, bool] = {}
+        self._ops: dict[str, frozenset[str]] = {}
         # A function's address is only ever called or compared.
         self.callees = {FUNCTIONS + 16 * number: name for number, name in enumerate(self.program.functions)}
         self.addresses = {name: pointer(address) for address, name in self.callees.items()}
@@ -66,12 +66,12 @@ class Image:
             )
         return self._is_inspected[symbol]
 
-    def needs_packed_shared(self, entry: str) -> bool:
-        """Whether a kernel has an instruction that takes only the low bits of a shared address."""
-        if entry not in self._needs_packed_shared:
-            body = (instruction for function in self.program.reachable(entry) for instruction in function.body)
-            self._needs_packed_shared[entry] = any(instruction.op == "wgmma" for instruction in body)
-        return self._needs_packed_shared[entry]
+    def ops(self, entry: str) -> frozenset[str]:
+        """Returns the opcodes of a kernel and of the functions that it may call."""
+        if entry not in self._ops:
+            functions = self.program.reachable(entry)
+            self._ops[entry] = frozenset(instruction.op for function in functions for instruction in function.body)
+        return self._ops[entry]
 
     def _initial_value(self, text: str, kind: str) -> Array:
         """Evaluates one item of a variable's initialiser, which is a constant or an address."""

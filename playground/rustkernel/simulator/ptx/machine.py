@@ -15,6 +15,10 @@ from rustkernel.simulator.events import BasicBlockEvent, BranchEvent, Instructio
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.monitor import Halt, Pauses
 from rustkernel.simulator.ptx import decoder, operands, propagation
+from rustkernel.simulator.ptx.asynchronous import deadlocks
+from rustkernel.simulator.ptx.asynchronous.mbarriers import Mbarriers
+from rustkernel.simulator.ptx.asynchronous.transfers import Transfers
+from rustkernel.simulator.ptx.asynchronous.waits import Wait, Waits
 from rustkernel.simulator.ptx.batch import Batch, Frame, KernelLaunch
 from rustkernel.simulator.ptx.collectives import Collectives
 from rustkernel.simulator.ptx.conditionals import Conditionals
@@ -34,6 +38,8 @@ BATCH_LANES = 1 << 15
 # As many threads as a large GPU holds at once, for kernels whose blocks may wait for each other.
 RESIDENT_LANES = 132 * 2048
 BATCH_BYTES = 64 << 20
+# A loop that counts its failed waits may mean to give up, so it gets this many tries once nothing else can run.
+MOST_FUTILE_WAITS = 5000
 DEEPEST_CALL, MOST_STACK_BYTES = 1000, 512 << 10
 
 
@@ -63,6 +69,7 @@ class DecodedCode:
     needs: dict[Code, _KernelNeeds] = field(default_factory=dict)
     steps: dict[BasicBlock, list[_Step]] = field(default_factory=dict)
     collectives: dict[BasicBlock, Collective] = field(default_factory=dict)
+    waits: dict[BasicBlock, Wait | None] = field(default_factory=dict)
     matrix_steps: dict[BasicBlock, _Step] = field(default_factory=dict)
     readers: dict[tuple[Code, str, str], Reader] = field(default_factory=dict)
     """The readers of the conditions and targets of branches and calls, by function, operand and type."""
@@ -85,6 +92,9 @@ def run(launch: KernelLaunch, parameters: Sequence[bytes], decoded: DecodedCode)
     needs, threads = decoded.needs[code], grid.threads_per_block
     block_bytes = launch.dynamic_shared_bytes + needs.shared_bytes + threads * needs.stack_bytes + 1
     blocks_per_batch = max(min(needs.batch_lanes // threads, BATCH_BYTES // block_bytes), 1)
+    blocks_per_batch = max(blocks_per_batch // grid.blocks_per_cluster, 1) * grid.blocks_per_cluster
+    if launch.is_cooperative and code.spins:
+        blocks_per_batch = grid.block_count
     workload = Workload(grid.block_count, threads, are_blocks_independent=not code.spins)
     return launch.monitor.execute(run_batch, launch.memory, workload, blocks_per_batch, tracks_taint=True)
 
@@ -132,12 +142,13 @@ class _Scheduler:
         self._batch, self._monitor, self._decoded = batch, batch.monitor, decoded
         self._subscribers = batch.monitor.subscribers
         self._collectives = Collectives(batch, decoded.collectives)
-        self._convergence = Convergence(batch)
+        self._convergence, self._waits, self._mbarriers = Convergence(batch), Waits(batch), batch.unit(Mbarriers)
         self._ready: dict[ProgramCounter, list[Group]] = collections.defaultdict(list)
         """The groups that can run. Each key starts with the warp's number if warps run in turn, and else with 0."""
         self._polling: list[tuple[Group, BasicBlock]] = []
         """The groups that may be spinning. They run again only when no other group can."""
         self._last_polling_state: object = None
+        self._futile_waits = self._last_mbarrier_version = 0
 
     def run(self, frame: Frame) -> Pauses:
         self._start(Group(self._batch, self._batch.lanes, frame, [Registers(frame.code.blank)]), frame.code.blocks[0])
@@ -146,6 +157,8 @@ class _Scheduler:
             groups = self._ready.pop(counter)
             block = groups[0].frame.code.blocks[counter[-1]]
             yield from self._execute(merge(groups, block.live), block)
+        self._batch.unit(Transfers).drain()
+        self._batch.close()
 
     def _execute(self, group: Group, block: BasicBlock) -> Pauses:
         """Runs one basic block, and schedules whatever follows it."""
@@ -207,7 +220,12 @@ class _Scheduler:
                 on_branch(BranchEvent(group.place(end), group.lanes, is_taken))
             self._branch(group, block, is_taken)
         elif end.op in COLLECTIVE_OPS:
-            if self._collectives.arrive(group, block):
+            if block not in self._decoded.waits:
+                self._decoded.waits[block] = decoder.wait(end, group.frame.code)
+            if wait := self._decoded.waits[block]:
+                if freed := self._waits.arrive(group, block, wait):
+                    self._start(freed, block.successors[0])
+            elif self._collectives.arrive(group, block):
                 self._start(group, block.successors[0])
         elif end.op in MATRIX_OPS:
             if complete := self._convergence.arrive(group, block):
@@ -252,7 +270,8 @@ class _Scheduler:
 
     def _schedule(self, group: Group, block: BasicBlock, previous: BasicBlock | None = None) -> None:
         # Threads that may be waiting for a lock let all the others run before they look again.
-        if block.polls and previous and previous.rank >= block.rank and not group.is_whole:
+        is_looping = block.polls and previous and previous.rank >= block.rank
+        if is_looping and (not group.is_whole or self._mbarriers.failed_waits):
             self._polling.append((group, block))
         else:
             batch = self._batch
@@ -292,23 +311,55 @@ class _Scheduler:
 
     def _wake(self) -> bool:
         """When no group is ready, releases the threads whose wait is over. Returns False if all threads have exited."""
-        collectives = self._collectives
-        if collectives.waiting:
-            for group, block in collectives.release():
+        if self._collectives.waiting:
+            for group, block in self._collectives.release():
                 self._start(group, block)
-        if self._convergence.waiting and not self._ready:
-            if not self._polling or self._is_livelocked():
-                raise self._convergence.deadlock()
-        elif collectives.waiting and not self._ready:
-            if not self._polling:
-                raise collectives.deadlock("wait somewhere else", "Let all the threads wait at the same place.")
-            if self._is_livelocked():
-                hint = "They wait for something that comes after the barrier. Do it before, or move the barrier."
-                raise collectives.deadlock("spin on memory that no running thread will change", hint)
+        if self._waits.blocked:
+            for group, block in self._waits.release():
+                self._start(group, block)
+        if self._ready:
+            self._futile_waits = 0
+        else:
+            self._require_no_deadlock()
         for group, block in self._polling:
             self._schedule(group, block)
         self._polling.clear()
+        self._mbarriers.failed_waits.clear()
         return bool(self._ready)
+
+    def _require_no_deadlock(self) -> None:
+        """Raises if some threads wait, and no thread that is still polling can get any further."""
+        collectives, failed_waits = self._collectives, self._mbarriers.failed_waits if self._polling else []
+        if not (collectives.waiting or self._convergence.waiting or self._waits.blocked or failed_waits):
+            return
+        if self._polling and not self._is_livelocked() and not self._has_waited_too_long():
+            return
+        # A thread at an mbarrier waits for something in particular, and the others most likely wait for that thread.
+        if failed_waits and (deadlocks.has_clear_cause(failed_waits) or not self._waits.is_within_a_block):
+            raise deadlocks.explain(self._batch, failed_waits)
+        if self._waits.is_within_a_block:
+            raise self._waits.deadlock()
+        if self._convergence.waiting:
+            raise self._convergence.deadlock()
+        if self._waits.blocked:
+            raise self._waits.deadlock()
+        if not self._polling:
+            raise collectives.deadlock("wait somewhere else", "Let all the threads wait at the same place.")
+        hint = "They wait for something that comes after the barrier. Do it before, or move the barrier."
+        raise collectives.deadlock("spin on memory that no running thread will change", hint)
+
+    def _has_waited_too_long(self) -> bool:
+        """Whether every polling thread has long been failing to wait for mbarriers, of which none has changed."""
+        mbarriers = self._mbarriers
+        if not mbarriers.failed_waits or mbarriers.version != self._last_mbarrier_version:
+            self._futile_waits, self._last_mbarrier_version = 0, mbarriers.version
+            return False
+        has_failed = np.zeros(self._batch.lanes.size, bool)
+        for failed_wait in mbarriers.failed_waits:
+            has_failed[failed_wait.selection.lanes] = True
+        is_futile = all(has_failed[group.lanes].all() for group, _ in self._polling)
+        self._futile_waits = self._futile_waits + 1 if is_futile else 0
+        return self._futile_waits > MOST_FUTILE_WAITS
 
     def _is_livelocked(self) -> bool:
         """Whether the polling threads and memory are exactly as they were one iteration ago."""

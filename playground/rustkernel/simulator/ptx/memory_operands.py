@@ -9,7 +9,7 @@ from rustkernel.isa import ptx
 from rustkernel.simulator import taints
 from rustkernel.simulator.access_modes import AccessKind, AccessMode, Scope
 from rustkernel.simulator.events import AccessEvent, Taints
-from rustkernel.simulator.ptx import operands
+from rustkernel.simulator.ptx import clusters, operands
 from rustkernel.simulator.ptx.flow import Code
 from rustkernel.simulator.ptx.forms import Form, dtype
 from rustkernel.simulator.ptx.groups import Group
@@ -17,7 +17,17 @@ from rustkernel.simulator.ptx.spills import Spills
 from rustkernel.simulator.regions import Array, Region
 from rustkernel.simulator.taints import Padding, Taint
 
-SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
+SPACES = (
+    "global",
+    "shared",
+    "shared::cta",
+    "shared::cluster",
+    "local",
+    "const",
+    "param",
+    "param::entry",
+    "param::func",
+)
 # Memory here is sequentially consistent and has no caches, so only the race check has a use for these.
 _ATOMIC_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 _SCOPES = ("cta", "gl", "gpu", "sys", "cluster")
@@ -34,6 +44,11 @@ class Part(NamedTuple):
     """The lanes' flat positions in the group, or None if the part is the whole group."""
     taints: Taints | None = None
     """The taints that observers have put on the values that these lanes read."""
+    owners: Array | None = None
+    """In a kernel with distributed shared memory, the block whose copy each lane accesses."""
+
+    def blocks(self, group: Group) -> Array:
+        return self.pick(group, group.blocks) if self.owners is None else self.owners
 
     def pick(self, group: Group, value: Array) -> Array:
         """Returns these lanes' entries of a value. For a whole group, the value keeps its compact shape."""
@@ -65,7 +80,8 @@ class MemoryOperand:
 
     def __init__(self, form: Form, code: Code, operand: str, targets: Sequence[str] | None = None) -> None:
         """`targets` are the destination registers of a load. Other instructions pass None."""
-        self.space = form.take(*SPACES).split("::")[0] or None
+        space = form.take(*SPACES)
+        self.space, self._may_be_remote = space.split("::")[0] or None, space in ("", "shared::cluster")
         self.count = int((form.take("v2", "v4", "v8") or "v1")[1:])
         self.dtype, self._instruction = dtype(form.type), form.instruction
         self._size_log2 = self.dtype.itemsize.bit_length() - 1
@@ -100,14 +116,20 @@ class MemoryOperand:
         if located := memory.locate(base, self._offset, *requirements):
             parts = [Part(*located, None)]
         else:
-            pointers = group.flat(base + np.uint64(self._offset % 2**64))
-            parts = [Part(*part) for part in memory.split_by_region(pointers, *requirements, self._is_whole_word)]
+            pointers, owners = group.flat(base + np.uint64(self._offset % 2**64)), None
+            if group.batch.launch.maps_addresses:
+                pointers, owners = clusters.resolve(group, pointers, group.flat(group.blocks), self._may_be_remote)
+                clusters.require_running(group, self._instruction, group.lanes.reshape(-1), owners)
+            parts = [
+                Part(region, offsets, positions, owners=None if owners is None else owners[positions])
+                for region, offsets, positions in memory.split_by_region(pointers, *requirements, self._is_whole_word)
+            ]
         for number, part in enumerate(parts):
             if monitor.is_watched(part.region):
                 mode, offsets = self._mode, part.offsets
                 if field:
                     mode, offsets = mode._replace(size=field.size), offsets + part.pick(group, field.starts)
-                lanes, blocks = part.pick(group, group.lanes), part.pick(group, group.blocks)
+                lanes, blocks = part.pick(group, group.lanes), part.blocks(group)
                 stored, place = [part.pick(group, value) for value in values], group.place(self._instruction)
                 event = AccessEvent(self._instruction, mode, place, part.region, offsets, lanes, blocks, stored)
                 if read_taints := monitor.publish_access(event):
@@ -121,7 +143,7 @@ class MemoryOperand:
         region, index = part.region, part.offsets >> self._size_log2
         if region.space not in ("shared", "local"):
             return index
-        copies = part.pick(group, group.blocks if region.space == "shared" else group.lanes)
+        copies = part.blocks(group) if region.space == "shared" else part.pick(group, group.lanes)
         return copies * (region.data.shape[1] >> self._size_log2) + index
 
     def loaded_taint(self, group: Group, part: Part, component: int) -> Taint | None:

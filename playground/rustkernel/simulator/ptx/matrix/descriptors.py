@@ -75,12 +75,13 @@ class SharedMatrix(NamedTuple):
     def read(self, region: Region, offsets: Array, blocks: Array) -> Array:
         """Returns the bits of the matrix in each of these blocks, with a row for each step along M or N."""
         chunks = region.view(_CHUNK)[blocks[:, None], offsets // CHUNK_BYTES]
-        bits = elements.unpack(chunks.view(np.uint32), self.kind)
+        return self.in_rows(elements.unpack(chunks.view(np.uint32), self.kind), len(blocks))
+
+    def in_rows(self, values: Array, count: int) -> Array:
+        """Arranges the elements of `count` matrices, which come in the order of their chunks."""
         if self.is_transposed:
-            return (
-                bits.reshape(len(blocks), self.length // 8, -1, 8).swapaxes(2, 3).reshape(len(blocks), self.length, -1)
-            )
-        return bits.reshape(len(blocks), self.length, -1)
+            values = values.reshape(count, self.length // 8, -1, 8).swapaxes(2, 3)
+        return values.reshape(count, self.length, -1)
 
     def _require_aligned(self, region: Region, descriptor: Descriptor, position: int) -> None:
         if region.is_aligned_for(CHUNK_BYTES) and descriptor.start >= region.address:

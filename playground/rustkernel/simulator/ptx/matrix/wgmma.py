@@ -7,9 +7,14 @@ The result is computed when the instruction is issued. It stays in flight, along
 import numpy as np
 
 from rustkernel.isa.ptx import Instruction
-from rustkernel.simulator.events import MatrixEvent
+from rustkernel.simulator import taints
+from rustkernel.simulator.access_modes import AccessKind, AccessMode
+from rustkernel.simulator.events import AccessEvent, MatrixEvent
+from rustkernel.simulator.grid import WARPGROUP
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.ptx import literals, operands
+from rustkernel.simulator.ptx.asynchronous.spans import Span
+from rustkernel.simulator.ptx.asynchronous.transfers import Access, Transfers
 from rustkernel.simulator.ptx.flow import Code
 from rustkernel.simulator.ptx.forms import Form
 from rustkernel.simulator.ptx.groups import Group
@@ -19,28 +24,32 @@ from rustkernel.simulator.ptx.matrix.fragments import Fragment, Matrices
 from rustkernel.simulator.ptx.matrix.layouts import WARP
 from rustkernel.simulator.ptx.matrix.products import Product
 from rustkernel.simulator.ptx.operands import Action
-
-WARPGROUP = 128
+from rustkernel.simulator.regions import Array, Region
+from rustkernel.simulator.taints import Taint
 
 _WARPS = WARPGROUP // WARP
 _ROWS_PER_WARP = 16
+_READ = AccessMode(AccessKind(writes=False), 8, (0, 1), 2, engine="wgmma")
 
 
 def decode(form: Form, code: Code) -> Action:
     step, instruction = form.need("mma_async", "fence", "commit_group", "wait_group"), form.instruction
     if step == "mma_async":
         return _multiply(form, code)
-    if step == "commit_group":
-        return lambda group: group.batch.wgmmas.commit(group.warps, group.place(instruction))
     most_pending = _constant(instruction.operands[0]) if step == "wait_group" else 0
 
     def fence(group: Group) -> None:
         group.batch.wgmmas.fenced[group.warps] = group.batch.wgmmas.stamp(group.place(instruction))
 
+    def commit(group: Group) -> None:
+        group.batch.wgmmas.commit(group.warps, group.place(instruction))
+        group.batch.unit(Transfers).commit("wgmma", group)
+
     def wait(group: Group) -> None:
         group.batch.wgmmas.wait(group.warps, most_pending, group.place(instruction))
+        group.batch.unit(Transfers).wait("wgmma", group, most_pending)
 
-    return fence if step == "fence" else wait
+    return {"fence": fence, "commit_group": commit, "wait_group": wait}[step]
 
 
 class _SharedOperand:
@@ -59,13 +68,35 @@ class _SharedOperand:
             message = f"this thread's descriptor of {matrix.name} is not that of the first thread of its warpgroup"
             hint = "All 128 threads pass the same descriptor, which names the whole tile. Each warp finds its own rows."
             raise BadAccess(message, hint, int(differs.argmax()))
-        leaders, parts, order = group.lanes.reshape(-1)[::WARPGROUP], [], []
+        leaders, parts, order, read_taints = group.lanes.reshape(-1)[::WARPGROUP], [], [], []
         for descriptor in np.unique(descriptors[:, 0]).tolist():
             chosen = np.flatnonzero(descriptors[:, 0] == descriptor)
             region, offsets = matrix.locate(batch.memory, Descriptor.of(descriptor), int(chosen[0]) * WARPGROUP)
             parts.append(matrix.read(region, offsets, leaders[chosen] // batch.threads_per_block))
             order.append(chosen)
-        return Matrices(kind, parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.concatenate(order))])
+            if taint := self._issue(group, region, offsets, leaders[chosen]):
+                positions = chosen[:, None] * parts[-1][0].size + np.arange(parts[-1][0].size)
+                read_taints.append(taint.scattered(positions.reshape(-1), len(leaders) * parts[-1][0].size))
+        bits = parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.concatenate(order))]
+        taint = taints.union(read_taints)
+        return Matrices(kind, bits, taint and taint.rearranged(lambda column: matrix.in_rows(column, len(leaders))))
+
+    def _issue(self, group: Group, region: Region, offsets: Array, leaders: Array) -> Taint | None:
+        """Puts the read in flight. Returns the flat taint of the elements, in the order of their chunks."""
+        # Each warp reads only its own rows of A, and so need not have seen the stores to the others.
+        warps = np.arange(len(offsets)) * _WARPS // len(offsets) * (self._matrix.name == "A")
+        lanes, place = (leaders[:, None] + WARP * warps).reshape(-1), group.place(self._instruction)
+        blocks = lanes // group.batch.threads_per_block
+        event = AccessEvent(self._instruction, _READ, place, region, np.tile(offsets, len(leaders)), lanes, blocks)
+        by_half = group.batch.unit(Transfers).issue_in_group(Access(Span(event, slice(None)))) or {}
+        halves = [
+            taint.scattered(np.arange(half, 2 * len(lanes), 2), 2 * len(lanes)) for half, taint in by_half.items()
+        ]
+        if not (taint := taints.union(halves)):
+            return None
+        width = elements.BITS[self._matrix.kind]
+        bits = taint.bits[:, None] >> np.arange(0, 64, width, dtype=np.uint64) & taints.ones(width)
+        return taint.rearranged(lambda column: column.repeat(64 // width)).with_bits(bits.reshape(-1))
 
 
 def _multiply(form: Form, code: Code) -> Action:

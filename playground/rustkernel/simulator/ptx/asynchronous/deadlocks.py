@@ -1,0 +1,72 @@
+"""Explains a wait on an mbarrier that can never end: which barrier, what it expects, and what has arrived."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rustkernel.errors import BarrierDivergence, KernelFault, Place
+from rustkernel.simulator.ptx.asynchronous.mbarriers import BYTES_HINT, FailedWait, Mbarrier
+from rustkernel.simulator.ptx.batch import Batch
+
+_COUNT_HINT = (
+    "The count of `mbarrier_init` must be the number of arrivals in each phase. Check that each thread arrives."
+)
+_PHASE_HINT = (
+    "Check the parity: use number n of a barrier, from 0, waits with `n & 1`. A producer's first wait for an empty "
+    "stage must be skipped, or use parity 1. If the parity is right, an arrival is missing."
+)
+
+
+class _Stuck(NamedTuple):
+    barrier: Mbarrier
+    lane: int
+    parity: int
+    place: Place | None
+
+    @property
+    def suspicion(self) -> tuple[bool, bool]:
+        """A barrier that has had part of what it needs is more likely the cause than one that has had nothing."""
+        barrier = self.barrier
+        return barrier.expected_bytes != barrier.arrived_bytes, barrier.pending != barrier.count
+
+
+def has_clear_cause(failed_waits: Sequence[FailedWait]) -> bool:
+    """Whether a barrier has a wrong byte count, which explains a deadlock better than any other wait does."""
+    return any(stuck.suspicion[0] for stuck in _stuck(failed_waits))
+
+
+def explain(batch: Batch, failed_waits: Sequence[FailedWait]) -> KernelFault:
+    waits = _stuck(failed_waits)
+    stuck = max(waits, key=lambda wait: wait.suspicion)
+    barrier, arrivals = stuck.barrier, stuck.barrier.count - stuck.barrier.pending
+    message = (
+        f"deadlock: this thread waits for phase {barrier.phase} of {barrier.label}, with parity {stuck.parity}, which "
+        f"has had {arrivals} of the {barrier.count} arrivals that it expects{batch.on_line(barrier.init_place)}"
+    )
+    hint = _COUNT_HINT if arrivals else _PHASE_HINT
+    if barrier.expected_bytes != barrier.arrived_bytes:
+        source = f" from the copy{batch.on_line(barrier.copy_place)}" if barrier.arrived_bytes else ""
+        message += (
+            f". It expects {barrier.expected_bytes:,} bytes{batch.on_line(barrier.expect_place)}, and "
+            f"{barrier.arrived_bytes:,} have arrived{source}"
+        )
+        hint = BYTES_HINT
+    cluster_lanes = batch.threads_per_block * batch.blocks_per_cluster
+    for other in waits:
+        if other.place != stuck.place and other.lane // cluster_lanes == stuck.lane // cluster_lanes:
+            message += (
+                f". Meanwhile thread {other.lane % batch.threads_per_block} waits{batch.on_line(other.place)} for "
+                f"phase {other.barrier.phase} of {other.barrier.label}"
+            )
+            break
+    return batch.monitor.fault(BarrierDivergence, message, stuck.place, stuck.lane, hint)
+
+
+def _stuck(failed_waits: Sequence[FailedWait]) -> list[_Stuck]:
+    """Returns the first lane that waits for each barrier at each instruction."""
+    return [
+        _Stuck(selection.barriers[number], int(selection.lanes[first]), int(parities[first]), selection.place)
+        for selection, parities in failed_waits
+        for number, first in zip(*np.unique(selection.numbers, return_index=True), strict=True)
+    ]
