@@ -11,5 +11,5 @@ Each row imports only from the rows below it:
 - `operands`, `clusters` and `specials` read and write the registers of a group.
 - `groups` and `batch` (with `spills`) are the state of a running launch.
 - `image` and `flow` are the loaded module and its control flow.
-- `forms`, `literals` and `rounding` know nothing of a launch.
+- `forms`, `literals`, `fp8` and `rounding` know nothing of a launch.
 """

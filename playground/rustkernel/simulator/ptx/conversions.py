@@ -1,18 +1,16 @@
 """The conversion instructions: `cvt` between any two numeric types, and `cvta` between address spaces."""
 
-import ml_dtypes
 import numpy as np
 
 from rustkernel.isa.ptx import bits
 from rustkernel.simulator.addresses import WINDOWS
-from rustkernel.simulator.ptx import floats, rounding
+from rustkernel.simulator.ptx import floats, fp8, rounding
 from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float, join, on_halves, unsigned
 from rustkernel.simulator.regions import Array
 
 TABLE: Table = {}
 
 _TO_INTEGER = ("rni", "rzi", "rmi", "rpi")
-_FP8_NAN = 0x7F
 
 
 @builds(TABLE, "cvta")
@@ -27,7 +25,7 @@ def _convert_address(form: Form) -> Operation:
 
 @builds(TABLE, "cvt")
 def _convert(form: Form) -> Operation:
-    if pair := form.take(*(f"{kind}x2" for kind in rounding.FP8)):
+    if pair := form.take(*(f"{kind}x2" for kind in fp8.VALUES)):
         modifiers = form.instruction.modifiers
         is_source = form.type in modifiers[: modifiers.index(pair)]
         return (_from_fp8 if is_source else _to_fp8)(form, floats.scalar(pair))
@@ -100,12 +98,10 @@ def _to_fp8(form: Form, kind: str) -> Operation:
     form.need("rn")
     form.need("satfinite")
     form.require(form.types in (["f32"], ["f16x2"]))
-    fp8, is_relu = rounding.FP8[kind], form.take("relu")
-    largest = float(ml_dtypes.finfo(fp8).max)
+    is_relu = form.take("relu")
 
     def convert(a: Array) -> Array:
-        limited = (floats.clamp(a, "f32", "relu") if is_relu else a).astype(np.float32).clip(-largest, largest)
-        return np.where(np.isnan(a), np.uint8(_FP8_NAN), unsigned(limited.astype(fp8)))
+        return fp8.encode((floats.clamp(a, "f32", "relu") if is_relu else a).astype(np.float64), kind)
 
     if form.type == "f16x2":
         return Operation("b16", ["f16x2"], on_halves(convert, "f16"))
@@ -115,6 +111,5 @@ def _to_fp8(form: Form, kind: str) -> Operation:
 def _from_fp8(form: Form, kind: str) -> Operation:
     form.need("rn")
     form.require(form.types == ["f16x2"])
-    table = np.arange(256, dtype=np.uint8).view(rounding.FP8[kind]).astype(np.float16)
-    table = floats.clamp(table, "f16", "relu") if form.take("relu") else table
+    table = floats.clamp(fp8.VALUES[kind], "f16", "relu") if form.take("relu") else fp8.VALUES[kind]
     return Operation("f16x2", ["b16"], on_halves(table.take, "u8"))

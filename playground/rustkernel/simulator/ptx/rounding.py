@@ -8,14 +8,13 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 
 from rustkernel.simulator.regions import Array
 
 # Bits of precision, and the exponents of the smallest normal number and of the first power of two past the largest.
 _FORMATS = {"f32": (24, -126, 128), "f16": (11, -14, 16), "bf16": (8, -126, 128), "tf32": (11, -126, 128)}
-FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
+_FORMATS |= {"e4m3": (4, -6, 9), "e5m2": (3, -14, 16)}
 TO_INTEGER: dict[str, Callable[[Array], Array]] = {
     "rn": np.rint,
     "rz": np.trunc,

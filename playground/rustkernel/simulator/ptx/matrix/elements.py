@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from rustkernel.simulator.ptx import rounding
+from rustkernel.simulator.ptx import fp8, rounding
 from rustkernel.simulator.regions import Array
 
 BITS = {"f64": 64, "f32": 32, "tf32": 32, "s32": 32, "f16": 16, "bf16": 16, "b16": 16}
 BITS |= {"e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8, "s4": 4, "u4": 4, "b1": 1}
 
-_TABLES = {kind: np.arange(256, dtype=np.uint8).view(fp8).astype(np.float32) for kind, fp8 in rounding.FP8.items()}
-_TABLES["s4"] = (np.arange(16) ^ 8) - 8
+_TABLES = {**fp8.VALUES, "s4": (np.arange(16) ^ 8) - 8}
 _NATIVE = {"f64": "f8", "f32": "f4", "f16": "f2", "s32": "i4", "s8": "i1"}
 _TF32_MASK = np.uint32(0xFFFFE000)
 
