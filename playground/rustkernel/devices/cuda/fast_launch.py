@@ -109,7 +109,7 @@ def _generate_source(launch: Launch, args: Sequence[Any]) -> str:
             )
             reads.append(f"map{position} = arg{position}; arg{position} = map{position}.array")
             # An encoded map holds its array's address, so the cached value serves only that address.
-            facts.append("map{0}.box, map{0}.swizzle, map{0}.mutable, address{0}".format(position))
+            facts.append(f"map{position}.box, map{position}.swizzle, map{position}.mutable, address{position}")
         else:
             wrong_types.append(f"type(arg{position}) is not Type{position}")
         if parameter.kind == "value" and not is_map:
