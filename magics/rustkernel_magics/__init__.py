@@ -44,6 +44,8 @@ class RustKernelMagics(Magics):
           --use NAME          include a named cell
           --dep CRATE@VERSION a no_std crate from crates.io
           --feature NAME      turn on a Cargo feature, for `#[cfg(feature = "NAME")]`
+          --debug             turn on overflow checks and `debug_assert!`
+          --no-fma            round twice in `a * b + c`, as a CPU does
           --force             build even if the cache has it
           --quiet             show only warnings and errors
 

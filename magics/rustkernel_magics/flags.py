@@ -19,6 +19,8 @@ class Options:
     device: str | None = None
     compiler: str = "auto"
     arch: str | None = None
+    debug: bool = False
+    fma: bool = True
     force: bool = False
     quiet: bool = False
     name: str | None = None
@@ -36,6 +38,8 @@ FLAGS = {
     "--device": "device",
     "--compiler": "compiler",
     "--arch": "arch",
+    "--debug": "debug",
+    "--no-fma": "fma",
     "--force": "force",
     "--quiet": "quiet",
     "--name": "name",
@@ -90,7 +94,7 @@ def _parse(line: str, source: str) -> Options:
         if isinstance(current, bool):
             if has_equals:
                 raise rk.ArgumentError(f"%%rustkernel: {flag} takes no value. Write it alone.")
-            setattr(options, option, True)
+            setattr(options, option, not getattr(defaults, option))
             continue
         next_word = scanner.peek_word()
         if next_word in ("", '""', "''") or next_word.partition("=")[0] in FLAGS:

@@ -79,6 +79,7 @@ fn total<const N: usize>(v: f32) -> f32 { core::array::from_fn::<f32, N, _>(|n| 
     [
         ("*o = total::<4>(v) + total::<8>(v);", CLOSURE, r"Remove `#\[device\]`", 9),
         ('println!("{v}"); *o = v;', "", "gpu_printf", 5),
+        ("*o = dbg!(v);", "", "`--compiler rustc`, which has it", 5),
         ("*o = v.asinh();", "", "`rustc` compiler", 5),
         ("*o = u8::try_from(v as u32).unwrap() as f32;", "", "no trait objects", 5),
         ("let mut a = [v, x[1], x[2]]; a.sort_unstable_by(f32::total_cmp); *o = a[0];", "", "Write a loop", 5),

@@ -96,6 +96,8 @@ def compile(
     *,
     deps: str | Sequence[str] = (),
     features: str | Sequence[str] = (),
+    debug: bool = False,
+    fma: bool = True,
 ) -> Module:
     """Compiles Rust source that holds `#[kernel]` functions, or a `#[cutile::module]`.
 
@@ -108,11 +110,14 @@ def compile(
         defines: New values for the source's `const` items, by name.
         deps: The `no_std` crates from crates.io that the source uses, each as "name@version".
         features: The Cargo features to turn on, for `#[cfg(feature = "…")]`.
+        debug: Whether overflow checks and `debug_assert!` are on. The code is still optimised.
+        fma: Whether `a * b + c` may be fused into one instruction, which rounds once. With False it rounds twice, as on
+            a CPU. `mul_add` is always fused.
     """
     # A program that only runs saved modules never imports the code that reads and compiles Rust.
     from rustkernel.compilers import sources
 
-    return build(sources.read(source), compiler, arch, defines, False, deps, features)
+    return build(sources.read(source), compiler, arch, defines, False, deps, features, debug, fma)
 
 
 def build(
@@ -123,6 +128,8 @@ def build(
     force: bool = False,
     dependencies: str | Sequence[str] = (),
     features: str | Sequence[str] = (),
+    debug: bool = False,
+    fma: bool = True,
 ) -> Module:
     """Compiles the first cell, which may use the others. `force` compiles it even if the cache has it."""
     from rustkernel import compilers
@@ -136,8 +143,16 @@ def build(
 
         texts = constants.apply([cell.text for cell in cells], defines)
         cells = [dataclasses.replace(cell, text=text) for cell, text in zip(cells, texts, strict=True)]
-    request = Request(tuple(cells), chosen, archs[0], _crate_names(dependencies), features=_feature_names(features))
+    _require_bools(debug=debug, fma=fma)
+    crates, names = _crate_names(dependencies), _feature_names(features)
+    request = Request(tuple(cells), chosen, archs[0], crates, features=names, debug=debug, fma=fma)
     return wrap(CompiledModule(*compilers.find_or_build_each(request, archs, force)))
+
+
+def _require_bools(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, bool):
+            raise ArgumentError(f"`{name}` cannot be {value!r}. Use True or False.")
 
 
 def _crate_names(deps: Any) -> tuple[str, ...]:
@@ -166,8 +181,7 @@ def load(path: str | os.PathLike[str] | Traversable | IO[bytes], compile: bool =
         compile: Whether a generic instance or a tile variant that the file lacks may be compiled. With False, the
             module never starts or installs a compiler or any other tool, and such a call raises `CompileError`.
     """
-    if not isinstance(compile, bool):
-        raise ArgumentError(f"`compile` cannot be {compile!r}. Use True or False.")
+    _require_bools(compile=compile)
     return _wrap_saved(storage.load(path), compile)
 
 

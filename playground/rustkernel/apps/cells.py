@@ -42,6 +42,8 @@ class BuildOptions:
     compiler: str
     arch: str | Sequence[str] | None
     force: bool
+    debug: bool
+    fma: bool
 
     def __post_init__(self) -> None:
         if self.name and (not _CELL_NAME.fullmatch(self.name) or self.name == UNNAMED):
@@ -69,23 +71,33 @@ class CellBuilder:
         return {name: named.text for name, named in self._named.items()}
 
     def build(self, source: Source, options: BuildOptions) -> Module:
-        """Compiles a cell with the source, the crates, the features and the `-D` values of every cell that it uses."""
+        """Compiles a cell with the source, crates, features, `-D` values and modes of every cell that it uses."""
         with Interrupted.during("building the cell"):
             # The name is withdrawn until the build succeeds, so that no other cell silently uses the old source.
             self._named.pop(options.name or UNNAMED, None)
             used_names = dict.fromkeys(name for used in options.use for name in self._with_dependencies(used))
             named_sources = [(options.name or UNNAMED, source)]
             deps, features, defines = list(options.deps), list(options.features), dict[str, Any]()
+            debug, fma = options.debug, options.fma
             for name in used_names:
                 named = self._named[name]
                 named_sources.append((name, named.source))
                 deps += named.options.deps
                 features += named.options.features
                 defines.update(named.options.defines)
+                debug, fma = debug or named.options.debug, fma and named.options.fma
             defines.update(options.defines)
             cells, root_file = sources.read_all(named_sources), _root_file(source)
             built = module.build(
-                cells, options.compiler, _architectures(options.arch), defines, options.force, deps, features
+                cells,
+                options.compiler,
+                _architectures(options.arch),
+                defines,
+                options.force,
+                deps,
+                features,
+                debug,
+                fma,
             )
             if options.name:
                 self._named[options.name] = _NamedCell(Path(root_file) if root_file else source, cells[0].text, options)

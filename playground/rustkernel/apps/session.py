@@ -60,6 +60,8 @@ class Session:
         use: Sequence[str] = (),
         deps: Sequence[str] = (),
         features: Sequence[str] = (),
+        debug: bool = False,
+        fma: bool = True,
         force: bool = False,
         quiet: bool = False,
     ) -> Any:
@@ -67,7 +69,7 @@ class Session:
 
         `source` is a str of Rust, or the Path of a crate's root file, as for `%rustkernel load`.
         Each keyword does what the `%%rustkernel` flag of the same name does, and errors refer to it as that flag.
-        `defines` stands for `-D`, `deps` for `--dep`, and `features` for `--feature`.
+        `defines` stands for `-D`, `deps` for `--dep`, `features` for `--feature`, and `fma=False` for `--no-fma`.
         `run` and `expect` are Python expressions, as text.
 
         If the cell fails to compile, the earlier kernels that it was to replace become out of date, and calling one
@@ -77,9 +79,8 @@ class Session:
             with self._replacing_kernels(source):
                 from rustkernel.apps import cell_runs, cells, puzzles
 
-                build_options = cells.BuildOptions(
-                    name, _as_tuple(use), _as_tuple(deps), _as_tuple(features), defines or {}, compiler, arch, force
-                )
+                lists = _as_tuple(use), _as_tuple(deps), _as_tuple(features)
+                build_options = cells.BuildOptions(name, *lists, defines or {}, compiler, arch, force, debug, fma)
                 run_options = cell_runs.RunOptions(run, expect, partial, puzzle, device, quiet)
                 chosen_puzzle = puzzles.find(puzzle) if puzzle else None
                 module = self._builder.build(source, build_options)

@@ -34,7 +34,7 @@ class Crate:
         """`adapt` edits the source for one compiler, and must not move a line."""
         self.request = request
         self._indices = {cell.name: index for index, cell in enumerate(request.cells)}
-        files = {cell.name: cfg.apply(cell.text, request.features).text for cell in request.cells}
+        files = {cell.name: cfg.apply(cell.text, request.features, request.debug).text for cell in request.cells}
         self._inlined = [self._inline(cell.name, files) for cell in request.cells if cell.kind != "part"]
         device = device_source.prepare([inlined.text for inlined in self._inlined], request)
         self.notes, self._flags = list(device.notes), device.flags

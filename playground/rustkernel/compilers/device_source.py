@@ -13,6 +13,7 @@ from rustkernel.model.artifact import Request
 from rustkernel.syntax import cfg, edits, host, host_names, inlining, kernels, standalone, tiles, tree
 from rustkernel.syntax.links import File
 from rustkernel.syntax.scopes import Scope
+from rustkernel.toolchain import rust
 
 # These are the same on every machine, so that a cached or saved module is too.
 _CARGO_VARIABLES = {
@@ -105,7 +106,7 @@ def _removed_kernels(request: Request) -> Iterator[tuple[cfg.RemovedKernel, Plac
         with contextlib.suppress(inlining.Cycle):
             inlined = inlining.Inlined(File(root.name), files)
             origins = list(inlined.origins())
-            for kernel in cfg.apply(inlined.text, request.features).removed_kernels:
+            for kernel in cfg.apply(inlined.text, request.features, request.debug).removed_kernels:
                 name, line = origins[kernel.line - 1]
                 yield kernel, Place(indices[name], line, kernel.column)
 
@@ -145,7 +146,7 @@ def _condition_warnings(request: Request) -> Iterator[Diagnostic]:
             message += f". Did you mean `{close[0]}`?"
         yield diagnostics.make("warning", message, request.cells)
     for index, cell in enumerate(request.cells):
-        for option, line, column in cfg.apply(cell.text, request.features).gpu_tests[:1]:
+        for option, line, column in cfg.apply(cell.text, request.features, request.debug).gpu_tests[:1]:
             message = f"`{option}` is false here: as under cuda-oxide, a kernel's conditions describe the host"
             yield diagnostics.make("note", message, request.cells, Place(index, line, column))
             return
@@ -158,6 +159,8 @@ def _features_tested(request: Request) -> list[str]:
 def _flags(texts: Sequence[str], request: Request) -> Iterator[str]:
     source = "\n".join(texts)
     yield from (f'--cfg=feature="{name}"' for name in request.features)
+    if request.debug and request.compiler != "cutile":
+        yield from rust.DEBUG_FLAGS
     if missing := standalone.missing_features(texts):
         yield from (f"-Zcrate-attr=feature({', '.join(missing)})", "-Aunused_features", "-Ainternal_features")
     if re.search(r"\bstatic\s+mut\b", source):

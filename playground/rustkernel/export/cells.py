@@ -31,7 +31,7 @@ class ProjectCells(NamedTuple):
 
 def choose(request: Request) -> ProjectCells:
     roots = [cell for cell in request.cells if cell.kind != "part"]
-    configured = {cell.name: cfg.apply(cell.text, request.features).text for cell in request.cells}
+    configured = {cell.name: cfg.apply(cell.text, request.features, request.debug).text for cell in request.cells}
     has_parts = len(roots) < len(request.cells)
     included: dict[str, bytes] = {}
     files = {cell.name: _without_removed_lines(cell.text, configured[cell.name]) for cell in request.cells}

@@ -18,6 +18,7 @@ from rustkernel.toolchain.oxide_layouts import read_toml
 _REQUIRED_CRATES = ("cuda-core", "cuda-device", "cuda-host")
 # The project depends on each of these crates only if a cell names it.
 _OPTIONAL_CRATES = ("cuda-async", "cuda-bindings", "cuda-intrinsics", "cuda-macros")
+_PROFILE_FLAGS = ("-Cdebug-assertions", "-Coverflow-checks")
 _SHARED_BACKEND_NOTE = (
     "This project uses the backend that `cargo oxide` shares between projects. A project on another commit of "
     "cuda-oxide replaces that backend, and this project's crates then no longer match it. If so, export again."
@@ -52,11 +53,18 @@ class Settings:
         dependencies += [*map(cargo.requirement, request.dependencies), *oxide.manifest_tables(request.dependencies)]
         # Stable Rust takes the `-Z` flags and `#![feature]` only with RUSTC_BOOTSTRAP.
         variables = {"RUSTC_BOOTSTRAP": "1", "CUDA_OXIDE_TARGET": request.arch, **_toolkit_variables()}
+        if not request.fma:
+            variables[oxide.NO_FMA_VARIABLE] = "1"
+        flags = oxide.flags(self._backend)
+        if request.debug:
+            # Flags would reach every crate, so a profile turns the checks on.
+            flags = [flag for flag in (*flags, *rust.DEBUG_FLAGS) if not flag.startswith(_PROFILE_FLAGS)]
+            dependencies.append(text.read_template("oxide/debug.toml").rstrip())
         config = [
             "[build]",
             "# Naming the target keeps the backend off the macros and build scripts.",
             f'target = "{rust.HOST}"',
-            text.comma_list("rustflags = [", map(text.toml_string, oxide.flags(self._backend)), "]"),
+            text.comma_list("rustflags = [", map(text.toml_string, flags), "]"),
             "",
             *host.env_table(variables),
         ]

@@ -27,7 +27,7 @@ class Source:
         texts = [cell.text for cell in cells]
         self.files = dict(zip(_file_names(cells), texts, strict=True))
         """Each cell's text, by the name of its file in src/cells."""
-        self.root = Scope.of([cfg.apply(cell, request.features).text for cell in texts])
+        self.root = Scope.of([cfg.apply(cell, request.features, request.debug).text for cell in texts])
         self.features = sorted({*request.features, *(name for cell in texts for name in cfg.features_tested(cell))})
         """The Cargo features that are on, or that the source tests."""
         self.identifiers = {name for cell in texts for name in tree.identifiers(tree.parse(cell))}

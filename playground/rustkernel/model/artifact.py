@@ -91,6 +91,12 @@ class Request:
     """Whether `a * b + c` may become one instruction, which rounds once."""
 
     @property
+    def modes(self) -> str:
+        """Names `debug` and `fma` in brackets after a space, unless both have their defaults."""
+        names = ["debug"] * self.debug + ["no FMA"] * (not self.fma)
+        return f" ({', '.join(names)})" if names else ""
+
+    @property
     def is_named(self) -> bool:
         """Whether the cell has a name. Other cells can then use it, so it need not have a kernel."""
         first = self.cells[0]
@@ -194,4 +200,4 @@ class Artifact:
     """Whether a compiler or any other tool may be run for this code. `rk.load(…, compile=False)` turns it off."""
 
     def __str__(self) -> str:
-        return f"{self.version} for {self.request.arch}"
+        return f"{self.version} for {self.request.arch}{self.request.modes}"

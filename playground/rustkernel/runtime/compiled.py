@@ -60,7 +60,7 @@ class CompiledModule:
     @property
     def origin(self) -> str:
         """The compiler and every architecture, worded to follow "compiled by"."""
-        return f"{self.sources[self.archs[0]].version} for {', '.join(self.archs)}"
+        return f"{self.sources[self.archs[0]].version} for {', '.join(self.archs)}{self.request.modes}"
 
     def choose_arch(self, archs: tuple[str, ...], config: LaunchConfig = _DEFAULTS, gpu: int | None = None) -> str:
         """Which of these architectures a launch uses, if its arrays are on `gpu`."""

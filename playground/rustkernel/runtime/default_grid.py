@@ -115,7 +115,7 @@ def _names_used_by(loaded_kernel: LoadedKernel) -> set[str]:
     from rustkernel.syntax import cfg, scopes, tree
 
     request = loaded_kernel.module.artifact.request
-    root = scopes.Scope.of([cfg.apply(cell.text, request.features).text for cell in request.cells])
+    root = scopes.Scope.of([cfg.apply(cell.text, request.features, request.debug).text for cell in request.cells])
     items = [item for item, _ in root.everything()]
     kernel = [
         item for item in items if item.type == "function_item" and tree.name(item) == loaded_kernel.signature.name

@@ -86,17 +86,22 @@ def features_tested(source: str) -> set[str]:
     return set(re.findall(r'\bfeature\s*=\s*r?#*"([^"]*)"', source))
 
 
-def apply(source: str, features: Collection[str] = ()) -> Configured:
+def apply(source: str, features: Collection[str] = (), debug: bool = False) -> Configured:
     """Blanks out whatever has a false `#[cfg]`, and every test. Expands each `#[cfg_attr]`.
 
     Where only rustc can finish the job, as in `cfg!` or in a macro, each option that describes the target is replaced
-    by its value. rustc must be given the features too.
+    by its value. rustc must be given the features too. `debug` sets `debug_assertions`.
     """
-    return _apply(source, frozenset(features)) if _MAY_HAVE_CFG.search(source) else Configured(source)
+    enabled = _feature_options(features) | ({"debug_assertions"} if debug else set())
+    return _apply(source, enabled) if _MAY_HAVE_CFG.search(source) else Configured(source)
+
+
+def _feature_options(features: Iterable[str]) -> frozenset[str]:
+    return frozenset(f'feature="{name}"' for name in features)
 
 
 @functools.lru_cache(maxsize=1024)
-def _apply(source: str, features: frozenset[str]) -> Configured:
+def _apply(source: str, enabled: frozenset[str]) -> Configured:
     gpu_tests = tuple(
         (option, *tree.line_and_column(tokens[0], source))
         for tokens in _options_in(tree.parse(source))
@@ -105,9 +110,9 @@ def _apply(source: str, features: frozenset[str]) -> Configured:
     removed: list[RemovedKernel] = []
     if edits.can_edit(tree.parse(source)):
         # A `cfg_attr` may hold a `cfg`, or another `cfg_attr`.
-        while changes := list(_cfg_attr_edits(source, features, removed)):
+        while changes := list(_cfg_attr_edits(source, enabled, removed)):
             source = edits.apply(source, changes)
-        source = edits.apply(source, _cfg_edits(source, features, removed))
+        source = edits.apply(source, _cfg_edits(source, enabled, removed))
     values = [
         (tokens[0].start_byte, tokens[-1].end_byte, "true" if option in _TARGET_OPTIONS else "false")
         for tokens in _options_in(tree.parse(source))
@@ -116,15 +121,15 @@ def _apply(source: str, features: frozenset[str]) -> Configured:
     return Configured(edits.apply(source, values), tuple(dict.fromkeys(removed)), gpu_tests)
 
 
-def _cfg_attr_edits(source: str, features: frozenset[str], removed: list[RemovedKernel]) -> Iterator[Edit]:
+def _cfg_attr_edits(source: str, enabled: frozenset[str], removed: list[RemovedKernel]) -> Iterator[Edit]:
     for attribute, name, arguments in _attributes(tree.parse(source)):
-        if name != "cfg_attr" or not arguments or (holds := _evaluate(arguments[0], features)) is None:
+        if name != "cfg_attr" or not arguments or (holds := _evaluate(arguments[0], enabled)) is None:
             continue
         condition, *contents = arguments
         if not holds or not contents:
             yield edits.replace(attribute)
             if any(re.match(r"(\w*::)*(kernel|entry)\b", _option(content)) for content in contents):
-                removed.append(_removed_kernel(_target(attribute), [condition], features, source))
+                removed.append(_removed_kernel(_target(attribute), [condition], enabled, source))
             continue
         opening = "#![" if attribute.type == "inner_attribute_item" else "#["
         yield attribute.start_byte, contents[0][0].start_byte, opening
@@ -133,20 +138,20 @@ def _cfg_attr_edits(source: str, features: frozenset[str], removed: list[Removed
         yield contents[-1][-1].end_byte, attribute.end_byte, "]"
 
 
-def _cfg_edits(source: str, features: frozenset[str], removed: list[RemovedKernel]) -> Iterator[Edit]:
+def _cfg_edits(source: str, enabled: frozenset[str], removed: list[RemovedKernel]) -> Iterator[Edit]:
     root = tree.parse(source)
     conditions: list[tuple[Node, _Tokens]] = []
     for attribute, name, arguments in _attributes(root):
         if name in ("test", "bench") and not arguments:
             yield edits.remove(_target(attribute))
-        elif name == "cfg" and len(arguments) == 1 and (holds := _evaluate(arguments[0], features)) is not None:
+        elif name == "cfg" and len(arguments) == 1 and (holds := _evaluate(arguments[0], enabled)) is not None:
             conditions.append((_target(attribute), arguments[0]))
             yield edits.replace(attribute) if holds else _removal(_target(attribute))
     for function in tree.descendants(root, "function_item") if conditions and _MAY_HAVE_KERNEL.search(source) else ():
         if tree.attributes(function, "kernel") or tree.attributes(function, "entry"):
             around = [tokens for node, tokens in conditions if node.start_byte <= function.start_byte < node.end_byte]
-            if not all(_evaluate(condition, features) for condition in around):
-                removed.append(_removed_kernel(function, around, features, source))
+            if not all(_evaluate(condition, enabled) for condition in around):
+                removed.append(_removed_kernel(function, around, enabled, source))
 
 
 def _attributes(root: Node) -> Iterator[tuple[Node, str, list[_Tokens]]]:
@@ -213,32 +218,34 @@ def _removal(target: Node) -> Edit:
     return start, end, ""
 
 
-def _removed_kernel(function: Node, conditions: list[_Tokens], features: frozenset[str], source: str) -> RemovedKernel:
+def _removed_kernel(function: Node, conditions: list[_Tokens], enabled: frozenset[str], source: str) -> RemovedKernel:
     texts = [_spelling(condition, source) for condition in conditions]
     tested = sorted(features_tested(" ".join(texts)))[:_MAX_SEARCHED_FEATURES]
     changes = (set(names) for count in range(len(tested)) for names in itertools.combinations(tested, count + 1))
-    change = next((names for names in changes if all(_evaluate(c, features ^ names) for c in conditions)), set())
-    failed = [text for text, condition in zip(texts, conditions, strict=True) if not _evaluate(condition, features)]
+    fixes = (names for names in changes if all(_evaluate(c, enabled ^ _feature_options(names)) for c in conditions))
+    change = next(fixes, set())
+    turn_off = {name for name in change if _feature_options([name]) <= enabled}
+    failed = [text for text, condition in zip(texts, conditions, strict=True) if not _evaluate(condition, enabled)]
     return RemovedKernel(
         tree.name(function),
         *tree.line_and_column(tree.field(function, "name") or function, source),
         failed[0] if len(failed) == 1 else f"all({', '.join(failed)})",
-        tuple(sorted(change - features)),
-        tuple(sorted(change & features)),
+        tuple(sorted(change - turn_off)),
+        tuple(sorted(turn_off)),
     )
 
 
-def _evaluate(tokens: _Tokens, features: Collection[str]) -> bool | None:
+def _evaluate(tokens: _Tokens, enabled: Collection[str]) -> bool | None:
     """Returns whether a condition holds, or None if it is malformed. That is left for rustc to report."""
     if len(tokens) == 2 and tokens[1].type == "token_tree":
-        operator, values = tree.text(tokens[0]), [_evaluate(operand, features) for operand in _split(tokens[1])]
+        operator, values = tree.text(tokens[0]), [_evaluate(operand, enabled) for operand in _split(tokens[1])]
         if None in values or (operator == "not" and len(values) != 1):
             return None
         return {"all": all(values), "any": any(values), "not": not any(values)}.get(operator)
     option = _option(tokens)
     if not re.fullmatch(r'[^\W\d]\w*(="[^"\\]*")?', option):
         return None
-    return option == "true" or option in _TARGET_OPTIONS or any(option == f'feature="{name}"' for name in features)
+    return option == "true" or option in _TARGET_OPTIONS or option in enabled
 
 
 def _options_in(root: Node) -> Iterator[_Tokens]:

@@ -20,6 +20,7 @@ from rustkernel.toolchain.rust import Rust
 PAGE = oxide_layouts.PAGE
 BACKEND = oxide_layouts.BACKEND
 
+NO_FMA_VARIABLE = "CUDA_OXIDE_NO_FMA"
 _TOOL_VARIABLES = {"llc": "CUDA_OXIDE_LLC", "opt": "CUDA_OXIDE_OPT", "llvm-link": "CUDA_OXIDE_LLVM_LINK"}
 _FLAGS = ("-Copt-level=3", "-Cdebug-assertions=off", "-Zmir-enable-passes=-JumpThreading", "-Zalways-encode-mir")
 _LLVM_SUFFIXES = ("-23", "-22", "-21")

@@ -15,6 +15,8 @@ from rustkernel.toolchain import conda, home, process, system
 
 VERSION = "1.96.0"
 HOST = f"{platform.machine()}-unknown-linux-gnu"
+# Debug assertions would bring the checks of `unsafe` preconditions too. Those refuse an empty array's null pointer.
+DEBUG_FLAGS = ("-Cdebug-assertions=on", "-Coverflow-checks=on", "-Zub-checks=no")
 _PACKAGES = ("rust", "rust-src")
 _LLVM_TOOLS = ("llvm-ar",)
 # These environment variables would change a build's output without changing its cache key.

@@ -13,6 +13,7 @@ The first call that needs a variant then compiles that variant, in variants.py:
 
 from pathlib import Path
 
+from rustkernel.compilers import diagnostics
 from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.cutile import entries, macro_errors, messages, variants
 from rustkernel.errors import ArgumentError, CompileError
@@ -20,6 +21,11 @@ from rustkernel.model import architectures
 from rustkernel.model.artifact import Artifact, Request
 from rustkernel.toolchain import process, rust, scratch, tile
 from rustkernel.toolchain.rust import Rust
+
+_NO_DEBUG_CHECKS = (
+    "`--debug` adds no checks to a cuTile kernel, because cuTile-rs has neither overflow checks nor `debug_assert!`. "
+    "Use `cuda_tile_assert!` for checks of your own"
+)
 
 
 def build(request: Request) -> Artifact:
@@ -30,6 +36,11 @@ def build(request: Request) -> Artifact:
         )
     if request.dependencies:
         raise ArgumentError("A cuTile kernel can use no other crate. Leave out `--dep`.")
+    if not request.fma:
+        raise ArgumentError(
+            "tileiras decides whether to fuse `a * b + c` in a cuTile kernel, and has no switch for it. Leave out "
+            "`--no-fma` or `fma=False`, or write this kernel with `#[kernel]`."
+        )
     tile.require_extra()
     toolchain = rust.find_or_install()
     front_end, crate = tile.find_or_build(toolchain), Crate(request)
@@ -53,4 +64,6 @@ def _check_cell(crate: Crate, toolchain: Rust, front_end: tile.FrontEnd, folder:
     if not signatures and not crate.request.is_named:
         raise crate.no_kernel_error("Put `#[cutile::entry()]` above a function in a `#[cutile::module]`")
     warnings = (*map(messages.in_users_terms, rustc_warnings), *crate.notes, *entries.warnings(crate, signatures))
+    if crate.request.debug:
+        warnings += (diagnostics.make("warning", _NO_DEBUG_CHECKS, crate.request.cells),)
     return Artifact(crate.request, tile.NAME, "", signatures, diagnostics=warnings, inputs=crate.inputs)

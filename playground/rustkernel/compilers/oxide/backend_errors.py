@@ -42,7 +42,7 @@ _UNSUPPORTED = {
     r"intrinsics::compare_bytes": ("==|!=", "cuda-oxide cannot compare slices. Compare their elements in a loop"),
 }
 _MAX_REASON_LENGTH = 400
-_PRINT_MACROS = ("print", "println", "eprint", "eprintln", "dbg")
+_PRINT_MACROS = ("print", "println", "eprint", "eprintln")
 
 
 def refuse_crash(crate: Crate, result: Result) -> None:
@@ -78,6 +78,9 @@ def tidy(diagnostic: Diagnostic, crate: Crate) -> Diagnostic:
 
 def _refuse_std(path: str, crate: Crate) -> NoReturn:
     if re.search(r"\bio::.*print", path):
+        if dbg := _first_node(crate, "dbg"):
+            advice = "Use `--compiler rustc`, which has it, or print with `cuda_device::gpu_printf!`"
+            raise crate.error(f"cuda-oxide cannot compile `dbg!`. {advice}", crate.place(dbg))
         advice = 'Print with `cuda_device::gpu_printf!("{}\\n", x)`'
         raise crate.error(f"a kernel cannot use `println!`. {advice}", _first_use(crate, "|".join(_PRINT_MACROS)))
     name = re.escape(path.rpartition("::")[2])

@@ -28,13 +28,16 @@ def build(request: Request) -> Artifact:
     with scratch.folder() as out_dir, contextlib.ExitStack() as running:
         # The cells' files have names that the user chose, so they are kept apart from the outputs.
         (folder := out_dir / "cells").mkdir()
-        command = [str(install.rust.rustc), *crate.write(folder), *install.flags, *libraries.arguments()]
+        command = [str(install.rust.rustc), *install.flags, *crate.write(folder), *libraries.arguments()]
         environment = install.environment() | {
             "CUDA_OXIDE_PTX_DIR": str(out_dir),
             "CUDA_OXIDE_TARGET": architectures.for_llvm(request.arch),
             "CUDA_OXIDE_DEBUG": "line",
             "CUDA_OXIDE_LIBDEVICE": str(nvidia.require(nvidia.LIBDEVICE)),
         }
+        if not request.fma:
+            problems.check_can_turn_off_fma(install)
+            environment[oxide.NO_FMA_VARIABLE] = "1"
 
         def expand_macros() -> str:
             return process.run([*command, "-Zunpretty=expanded"], env=environment, cwd=folder).stdout
@@ -56,7 +59,7 @@ def build(request: Request) -> Artifact:
         warnings += problems.printf_warnings(crate)
 
         Positions(ir, request.cells).restore_paths(module)
-        traps.mark_panics(module, ir, mir, request.cells)
+        traps.mark_panics(module, ir, mir, request.cells, request.debug)
         source_lines.restore(module, ir, request.cells)
         uses_libdevice, type_layouts = "@__nv_" in ir, wait_for_layouts()
         return pipeline.finish(

@@ -1,5 +1,6 @@
 """Reports the problems that cuda-oxide passes over in silence."""
 
+import mmap
 import re
 from collections.abc import Collection
 
@@ -7,7 +8,7 @@ from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.simt import statics
 from rustkernel.errors import Diagnostic, ToolchainError
 from rustkernel.syntax import tree
-from rustkernel.toolchain.oxide import Install
+from rustkernel.toolchain.oxide import NO_FMA_VARIABLE, Install
 
 
 def check_libdevice_linked(install: Install, stderr: str) -> None:
@@ -27,6 +28,15 @@ def check_outputs(install: Install, file_names: Collection[str], stderr: str) ->
     if "cell.ptx" in file_names and not any(name.endswith(".opt.ll") for name in file_names):
         cause = "It needs an `opt` of the same LLVM version as its `llc`."
         raise ToolchainError(f"{install.version} did not optimise this kernel. {cause} {install.llvm_advice}{details}")
+
+
+def check_can_turn_off_fma(install: Install) -> None:
+    """Raises if this cuda-oxide does not know the variable that turns fusing off, which it would ignore."""
+    with install.backend.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as backend:
+        if backend.find(NO_FMA_VARIABLE.encode()) < 0:
+            raise ToolchainError(
+                f"{install.version} always fuses `a * b + c`. Update it, or use the `rustc` compiler for `fma=False`."
+            )
 
 
 def refuse_local_shared_arrays(crate: Crate) -> None:

@@ -39,7 +39,14 @@ _MESSAGES = {
     "index out of bounds": "index out of bounds",
     "attempt to divide": "attempt to divide by zero",
     "attempt to calculate the remainder": "attempt to calculate the remainder with a divisor of zero",
-    "attempt to compute": "attempt to divide with overflow",
+    "`{} + {}`": "attempt to add with overflow",
+    "`{} - {}`": "attempt to subtract with overflow",
+    "`{} * {}`": "attempt to multiply with overflow",
+    "`{} / {}`": "attempt to divide with overflow",
+    "attempt to compute the remainder": "attempt to calculate the remainder with overflow",
+    "attempt to negate": "attempt to negate with overflow",
+    "attempt to shift left": "attempt to shift left with overflow",
+    "attempt to shift right": "attempt to shift right with overflow",
     "option::unwrap_failed": "called `Option::unwrap()` on a `None` value",
     "result::unwrap_failed": "called `Result::unwrap()` on an `Err` value",
     "assert_failed": "assertion failed",
@@ -66,7 +73,7 @@ class _Panic:
     """Whether it is the index of a `SharedArray`, which the backend may or may not check."""
 
 
-def mark_panics(module: Module, ir: str, mir: str, cells: Sequence[Cell]) -> None:
+def mark_panics(module: Module, ir: str, mir: str, cells: Sequence[Cell], debug: bool = False) -> None:
     """Puts a `panic.begin` marker and an `exit` in place of each trap. simt/panics.py expands those."""
     functions = {
         path: _panics_in_mir(body, cells) for path, body in re.findall(r"^fn (.+?)\((.*?)^\}", mir, re.M | re.S)
@@ -98,7 +105,7 @@ def mark_panics(module: Module, ir: str, mir: str, cells: Sequence[Cell]) -> Non
             panic = from_mir or from_place or _Panic(is_check, "", None)
             message, place = panic.message, panic.place or branch
             if not panic.is_check and not panic.place:
-                message, place = _from_source(cells, branch, function if from_mir else "", message)
+                message, place = _from_source(cells, branch, function if from_mir else "", message, debug)
             # For code that has no position, the backend gives the function's first line.
             if place and re.match(r"#\[|(pub\S* |unsafe )*fn ", _text_at(cells, place)):
                 place = None
@@ -223,13 +230,17 @@ def _panics_in_mir(body: str, cells: Sequence[Cell]) -> list[_Panic]:
     return panics
 
 
-def _from_source(cells: Sequence[Cell], branch: Place | None, kernel: str, message: str) -> tuple[str, Place | None]:
+def _from_source(
+    cells: Sequence[Cell], branch: Place | None, kernel: str, message: str, debug: bool
+) -> tuple[str, Place | None]:
     """Returns the message and the position of the panicking macro that a trap comes from, if only one can be meant.
 
     The search widens outwards from the position of `branch`, and ends with the whole body of the entry `kernel`.
     """
     is_comparison = message == _MESSAGES["assert_failed"]
     macros = ("assert_eq", "assert_ne") if is_comparison else (*_DEFAULT_MACRO_MESSAGES, "assert", "gpu_assert")
+    if debug:
+        macros += tuple(f"debug_{name}" for name in macros)
     for cell, region in _search_regions(cells, branch, kernel):
         calls = [call for call in tree.descendants(region, "macro_invocation") if _macro_name(call) in macros]
         if len(calls) == 1:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.simt import (
+    fusing,
     limits,
     line_info,
     mangling,
@@ -62,6 +63,8 @@ def _edit(module: ptx_syntax.Module, crate: Crate) -> tuple[ptx.Program, tuple[S
     line_info.map_to_cells(module, crate.request.cells)
     printing.replace_vprintf(module)
     printing.declare_log(module)
+    if not crate.request.fma:
+        fusing.forbid(module)
     sites = panics.expand(module)
     try:
         program = ptx.resolve(module)
