@@ -375,7 +375,8 @@ def _narrow_conversions():
     for kind, flag in itertools.product(FP8, ("", ".relu")):
         _fp8_conversions(kind, flag)
     for mode, flag, finite in itertools.product(("rn", "rz", "rna"), ("", ".relu"), ("", ".satfinite")):
-        if not (flag and mode == "rna"):
+        # Before Blackwell, only `rna` can saturate.
+        if not (flag if mode == "rna" else finite):
             _tf32_conversion(mode, flag + finite)
     for kind, mode, flag in itertools.product(("f16", "bf16"), MODES[:2], ("", ".relu")):
         add(name := f"cvt.{mode}{flag}.{kind}.f32", [kind, "f32"], relu if flag else float, mode)

@@ -50,7 +50,7 @@ unsafe fn multiply(d: &mut [f32; 4], a: [u32; 4], b: u64) {
 
 /// Writes a B of 16 by 8 equal elements.
 #[inline(always)]
-unsafe fn fill(tile: *mut f16, value: f16) {
+unsafe fn broadcast(tile: *mut f16, value: f16) {
     unsafe { *tile.add(thread::threadIdx_x() as usize) = value };
 }
 
@@ -70,7 +70,7 @@ pub fn by_warpgroup(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSli
         };
         for step in 0..steps {
             if bug != 11 {
-                fill(tile, (step + 1) as f16);
+                broadcast(tile, (step + 1) as f16);
             }
             if bug != 4 {
                 fence_proxy_async_shared_cta();
@@ -85,7 +85,7 @@ pub fn by_warpgroup(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSli
                 wgmma_commit_group();
             }
             if bug == 10 {
-                fill(tile, 0.0);
+                broadcast(tile, 0.0);
             }
             match bug {
                 8 => wgmma_wait_group::<1>(),
@@ -108,7 +108,7 @@ pub fn overlapped(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSlice
     let (t, tile) = (thread::threadIdx_x() as usize, (&raw mut TILE).cast::<f16>());
     let mut d = [0.0; 4];
     unsafe {
-        fill(tile, 1.0);
+        broadcast(tile, 1.0);
         fence_proxy_async_shared_cta();
         thread::sync_threads();
         for step in 0..steps / 2 {

@@ -126,6 +126,15 @@ def test_an_f64_mma_is_a_chain_of_fused_multiply_adds(mode, device):
     assert np.array_equal(matrices.mma(name, a, b, c, device), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "rounds_up"), [("m16n8k16.row.col.f32.f16.f16.f32", 0), ("m16n8k32.row.col.f32.e5m2.e5m2.f32", 1)]
+)
+def test_an_f32_sum_is_truncated_unless_it_is_of_fp8(name, rounds_up, device):
+    a, b, c = (np.zeros_like(matrix) for matrix in mma_operands(name))
+    a[:, :, 0], b[:, 0], c[:] = 0.75, 1, 2**23
+    assert (matrices.mma(name, a, b, c, device) == 2**23 + rounds_up).all()
+
+
 def test_tf32_drops_the_low_bits_of_its_operands(device):
     a, b, c = np.zeros((2, 16, 8)), np.zeros((2, 8, 8)), np.zeros((2, 16, 8))
     a[:, :, 0], b[:, 0] = 1 + 2**-10 + 2**-11 + 2**-12, 1
@@ -196,7 +205,7 @@ ROUNDING = {
     "f32.bf16.bf16": -22,
     "f32.tf32.tf32": -22,
     "f16.f16.f16": -10,
-    "f32.e4m3.e4m3": -11,
+    "f32.e4m3.e4m3": -12,
 }
 
 
@@ -211,6 +220,17 @@ def test_the_simulator_rounds_almost_as_the_tensor_cores_do(name):
     worst = (np.abs(ours - theirs) / (np.abs(a) @ np.abs(b) + np.abs(c))).max()
     print(f"{name}: {np.mean(ours == theirs):.2%} of {ours.size:,} are identical; the worst differs by {worst:.1e}")
     assert worst <= 2.0 ** ROUNDING[name]
+
+
+@pytest.mark.parametrize(("operation", "kind", "count"), [("red", "f32", 4), ("atom", "f32", 2), ("atom", "f16x2", 2)])
+def test_a_vector_atomic_adds_each_component(operation, kind, count, device):
+    scalar, kernel = kind.removesuffix("x2"), Kernel()
+    values = exact_values(seeded(kind), scalar, 32, count * 32 // bits(scalar))
+    vector, total = kernel.fragment(to_bytes(values, scalar)), to_bytes(np.ones(2 * values.shape[1]), scalar)
+    kernel.arrays.append(total)
+    result, flag = f"{vector}, " * (operation == "atom"), ".noftz" * (kind != "f32")
+    kernel.run(f"{operation}.global.add{flag}.v{count}.{kind} {result}[%a1+{4 * count}], {vector};", 1, 32, device)
+    assert np.array_equal(total.view(DTYPES[scalar]).reshape(2, -1), 1 + np.outer([0, 1], values.sum(0)))
 
 
 def scattered_rows(rng):

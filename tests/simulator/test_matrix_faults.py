@@ -5,7 +5,7 @@ import pytest
 
 import rustkernel as rk
 from matrices import Kernel, a_element, c_element, coordinates, exact_values
-from support import line_of, poison
+from support import ARCH, line_of, poison, source
 
 pytestmark = pytest.mark.usefixtures("hopper")
 
@@ -68,6 +68,12 @@ def test_a_bug_gives_its_fault(kernels, name, bug, kind, pattern, lines):
 def test_a_block_must_hold_whole_warpgroups(kernels):
     with pytest.raises(rk.BarrierDivergence, match="all 128 threads of its warpgroup, and a block of 96 has only 96"):
         run(kernels("matrix_bugs"), "by_warpgroup", 0, 96, device="sim")
+
+
+def test_a_swizzled_tile_that_is_not_aligned_gets_a_warning():
+    module = rk.compile(source("matrix_bugs").replace("128, 256>", "128, 128>"), "rustc", ARCH)
+    with pytest.warns(UserWarning, match="(?s)only aligned to 128.*SharedArray<T, N, 256>"):
+        run(module, "overlapped", 0, device="sim")
 
 
 def test_a_trace_counts_the_work_and_goes_on_past_a_hazard(kernels):

@@ -1,5 +1,6 @@
 """The instructions that access memory: loads, stores, atomics and fences."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -75,7 +76,9 @@ def _atomic(form: Form, code: Code) -> Action:
     target, address, *sources = ["_", *form.instruction.operands] if form.op == "red" else form.instruction.operands
     operation, memory_operand = form.need(*atomics.OPERATIONS), MemoryOperand(form, code, address)
     form.take("noftz")
-    form.require(memory_operand.count == 1 and len(sources) == (2 if operation == "cas" else 1))
+    form.require(len(sources) == (2 if operation == "cas" else 1))
+    if memory_operand.count > 1:
+        return _vector_atomic(form.instruction, code, memory_operand)
     write = operands.writer(code, target, form.type)
     readers = [operands.reader(code, source, form.type) for source in sources]
     # NumPy cannot add these types, so they go through the ordinary instruction.
@@ -127,6 +130,23 @@ def _atomic(form: Form, code: Code) -> Action:
                 result_taints.append(check(group, part, old == values[0]))
         write(group, memory_operands.gather(group, parts, old_values))
         group.registers.set_taint(target, operands.widened(code, target, form.type, taints.union(result_taints)))
+
+    return atomic
+
+
+def _vector_atomic(instruction: ptx.Instruction, code: Code, whole: MemoryOperand) -> Action:
+    """Each component is an atomic of its own, as on a GPU. Only the alignment is that of the whole vector."""
+    *targets, address, vector = instruction.operands
+    modifiers = tuple(modifier for modifier in instruction.modifiers if modifier != f"v{whole.count}")
+    updates = []
+    for number, (*result, source) in enumerate(zip(*map(ptx.members, (*targets, vector)), strict=True)):
+        own = (*result, operands.displaced(address, number * whole.dtype.itemsize), source)
+        updates.append(_atomic(Form(dataclasses.replace(instruction, modifiers=modifiers, operands=own)), code))
+
+    def atomic(group: Group) -> None:
+        whole.require_allowed(group)
+        for update in updates:
+            update(group)
 
     return atomic
 

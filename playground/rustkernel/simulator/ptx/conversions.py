@@ -5,7 +5,7 @@ import numpy as np
 from rustkernel.isa.ptx import bits
 from rustkernel.simulator.addresses import WINDOWS
 from rustkernel.simulator.ptx import floats, fp8, rounding
-from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float, join, on_halves, unsigned
+from rustkernel.simulator.ptx.forms import Form, Operation, Table, builds, dtype, is_float, join, on_halves
 from rustkernel.simulator.regions import Array
 
 TABLE: Table = {}

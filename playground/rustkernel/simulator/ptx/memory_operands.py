@@ -138,6 +138,13 @@ class MemoryOperand:
                     parts[number] = part._replace(taints={0: word_taint} if word_taint else read_taints)
         return parts
 
+    def require_allowed(self, group: Group) -> None:
+        """Checks the bounds and the alignment of an access, without publishing it."""
+        pointers = group.flat(self._read_base(group) + np.uint64(self._offset % 2**64))
+        group.batch.memory.split_by_region(
+            pointers, self.count * self.dtype.itemsize, self.space, self._mode.kind.writes
+        )
+
     def index(self, group: Group, part: Part) -> Array:
         """Returns a part's indices into the flattened data of its region."""
         region, index = part.region, part.offsets >> self._size_log2

@@ -84,6 +84,12 @@ def address(code: Code, operand: str, space: str | None) -> tuple[Reader, int]:
     return read, offset + WINDOWS[space or code.space_of(base)]
 
 
+def displaced(operand: str, distance: int) -> str:
+    """Returns the memory operand that is `distance` bytes after this one."""
+    base, offset = _split(operand.strip("[]"))
+    return f"[{base}+{offset + distance}]"
+
+
 def _split(text: str) -> tuple[str, int]:
     """Splits `name+offset` into its two parts."""
     match = _NAME_PLUS_OFFSET.fullmatch(text)

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from rustkernel.errors import BarrierDivergence, KernelFault
+from rustkernel.simulator.grid import WARP, WARPGROUP
 from rustkernel.simulator.ptx.batch import Batch
 from rustkernel.simulator.ptx.flow import BasicBlock, Code
 from rustkernel.simulator.ptx.forms import Form
 from rustkernel.simulator.ptx.groups import Group, ProgramCounter, merge
 from rustkernel.simulator.ptx.matrix import mma, moves, wgmma
-from rustkernel.simulator.ptx.matrix.layouts import WARP
 from rustkernel.simulator.ptx.operands import Action
 from rustkernel.simulator.regions import Array
 
@@ -83,4 +83,4 @@ class Convergence:
 
 
 def _width(block: BasicBlock) -> int:
-    return wgmma.WARPGROUP if block.end and block.end.op == "wgmma" else WARP
+    return WARPGROUP if block.end and block.end.op == "wgmma" else WARP

@@ -87,11 +87,31 @@ class SharedMatrix(NamedTuple):
         if region.is_aligned_for(CHUNK_BYTES) and descriptor.start >= region.address:
             return
         needed = 8 * descriptor.span or CHUNK_BYTES
-        declaration = f"DynamicSharedArray<T, {needed}>" if region.is_dynamic_shared else f"SharedArray<T, N, {needed}>"
         message = (
             f"matrix {self.name} must be aligned to {needed}, and `{region.name}` is only aligned to {region.align}"
         )
-        raise BadAccess(message, f"Declare the alignment: `{declaration}`.", position)
+        raise BadAccess(message, _alignment_hint(region, needed), position)
+
+    def misplaced_swizzle(self, region: Region, descriptor: Descriptor) -> tuple[str, str] | None:
+        """Returns a warning and its hint, if a swizzled matrix is aligned within its array, but the array is not.
+
+        The matrix is still right if TMA has written it. Code that swizzles offsets is right only by luck.
+        """
+        period = 8 * descriptor.span
+        if not period or descriptor.base_offset or descriptor.start % period < _LINE_BYTES:
+            return None
+        if (descriptor.start - region.address) % period >= _LINE_BYTES:
+            return None
+        message = (
+            f"the swizzle of matrix {self.name} starts again every {period} bytes of the address space, and "
+            f"`{region.name}` is only aligned to {region.align}"
+        )
+        return message, _alignment_hint(region, period)
+
+
+def _alignment_hint(region: Region, align: int) -> str:
+    kind = "DynamicSharedArray<T" if region.is_dynamic_shared else "SharedArray<T, N"
+    return f"Declare the alignment: `{kind}, {align}>`."
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rustkernel.simulator.grid import WARP
 from rustkernel.simulator.regions import Array
-
-WARP = 32
 
 _LANES = np.arange(WARP)[:, None]
 # Four neighbouring lanes, a quad, share each row of A and of C, and each column of B.

@@ -1,12 +1,13 @@
 """`mma.sync`, with which a warp multiplies matrices that are in its registers."""
 
 from rustkernel.simulator.events import MatrixEvent
+from rustkernel.simulator.grid import WARP
 from rustkernel.simulator.ptx.flow import Code
 from rustkernel.simulator.ptx.forms import Form
 from rustkernel.simulator.ptx.groups import Group
 from rustkernel.simulator.ptx.matrix import elements, layouts
 from rustkernel.simulator.ptx.matrix.fragments import Fragment
-from rustkernel.simulator.ptx.matrix.layouts import WARP, Layout
+from rustkernel.simulator.ptx.matrix.layouts import Layout
 from rustkernel.simulator.ptx.matrix.products import Product
 from rustkernel.simulator.ptx.operands import Action
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from rustkernel.isa import ptx
 from rustkernel.simulator import taints
+from rustkernel.simulator.grid import WARP
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.ptx.flow import Code
 from rustkernel.simulator.ptx.forms import Form
 from rustkernel.simulator.ptx.groups import Group
 from rustkernel.simulator.ptx.matrix import layouts, products
 from rustkernel.simulator.ptx.matrix.fragments import Fragment, Matrices
-from rustkernel.simulator.ptx.matrix.layouts import WARP, Layout
+from rustkernel.simulator.ptx.matrix.layouts import Layout
 from rustkernel.simulator.ptx.memory_operands import MemoryOperand, Part
 from rustkernel.simulator.ptx.operands import Action
 from rustkernel.simulator.regions import Array

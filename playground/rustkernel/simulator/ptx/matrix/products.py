@@ -1,7 +1,7 @@
 """Computes D = A × B + C as the tensor cores do, and finds which elements of D are tainted.
 
 The PTX ISA leaves the rounding of every float type but f64 open. Here the sum is formed in doubles and rounded once,
-in the direction that an H100 rounds it: towards zero for f32, and to nearest for f16.
+in the direction that an H100 rounds it: towards zero for f32, and to nearest for f16 and for an `mma` of fp8.
 """
 
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from rustkernel.errors import Unsupported
 from rustkernel.isa.ptx import Instruction
 from rustkernel.simulator import taints
-from rustkernel.simulator.ptx import rounding
+from rustkernel.simulator.ptx import fp8, rounding
 from rustkernel.simulator.ptx.forms import Form, unsigned
 from rustkernel.simulator.ptx.matrix import elements
 from rustkernel.simulator.ptx.matrix.fragments import Matrices
@@ -44,7 +44,7 @@ class Product:
     counts_differences: bool
     """Whether single bits are combined with XOR. With AND, their sum is an ordinary product."""
     mode: str
-    """The rounding mode of f64."""
+    """The rounding mode of a float result."""
 
     @classmethod
     def of(cls, form: Form) -> "Product":
@@ -58,7 +58,8 @@ class Product:
         form.rest = [modifier for modifier in form.rest if modifier not in elements.BITS]
         form.require(len(kinds) == (4 if form.op == "mma" else 3))
         counts_differences = "b1" in kinds and bool(form.need("popc")) and form.need("and", "xor") == "xor"
-        mode = (kinds[0] == "f64" and form.take("rn", "rz", "rm", "rp")) or "rn"
+        truncates = kinds[0] == "f32" and not (form.op == "mma" and kinds[1] in fp8.VALUES)
+        mode = (kinds[0] == "f64" and form.take("rn", "rz", "rm", "rp")) or ("rz" if truncates else "rn")
         saturates = kinds[0] == "s32" and bool(form.take("satfinite"))
         return cls(Shape(*map(int, shape.groups())), kinds, saturates, counts_differences, mode)
 
@@ -86,8 +87,8 @@ class Product:
     def _narrow(self, total: Array) -> Array:
         if self.kinds[0] == "s32":
             return (total.clip(-(2**31), 2**31 - 1) if self.saturates else total).astype(np.int64).astype(np.int32)
-        if self.kinds[0] == "f16":
-            return total.astype(np.float16)
+        if self.mode == "rn":
+            return rounding.narrow(total, self.kinds[0])
         return (unsigned(total) & _F32_PRECISION).view(np.float64).astype(np.float32)
 
 

@@ -6,11 +6,12 @@ The result is computed when the instruction is issued. It stays in flight, along
 
 import numpy as np
 
+from rustkernel.errors import MemoryFault
 from rustkernel.isa.ptx import Instruction
 from rustkernel.simulator import taints
 from rustkernel.simulator.access_modes import AccessKind, AccessMode
 from rustkernel.simulator.events import AccessEvent, MatrixEvent
-from rustkernel.simulator.grid import WARPGROUP
+from rustkernel.simulator.grid import WARP, WARPGROUP
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.ptx import literals, operands
 from rustkernel.simulator.ptx.asynchronous.spans import Span
@@ -21,7 +22,6 @@ from rustkernel.simulator.ptx.groups import Group
 from rustkernel.simulator.ptx.matrix import elements, hazards, layouts
 from rustkernel.simulator.ptx.matrix.descriptors import Descriptor, SharedMatrix
 from rustkernel.simulator.ptx.matrix.fragments import Fragment, Matrices
-from rustkernel.simulator.ptx.matrix.layouts import WARP
 from rustkernel.simulator.ptx.matrix.products import Product
 from rustkernel.simulator.ptx.operands import Action
 from rustkernel.simulator.regions import Array, Region
@@ -71,7 +71,7 @@ class _SharedOperand:
         leaders, parts, order, read_taints = group.lanes.reshape(-1)[::WARPGROUP], [], [], []
         for descriptor in np.unique(descriptors[:, 0]).tolist():
             chosen = np.flatnonzero(descriptors[:, 0] == descriptor)
-            region, offsets = matrix.locate(batch.memory, Descriptor.of(descriptor), int(chosen[0]) * WARPGROUP)
+            region, offsets = self._locate(group, Descriptor.of(descriptor), int(chosen[0]) * WARPGROUP)
             parts.append(matrix.read(region, offsets, leaders[chosen] // batch.threads_per_block))
             order.append(chosen)
             if taint := self._issue(group, region, offsets, leaders[chosen]):
@@ -80,6 +80,13 @@ class _SharedOperand:
         bits = parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(np.concatenate(order))]
         taint = taints.union(read_taints)
         return Matrices(kind, bits, taint and taint.rearranged(lambda column: matrix.in_rows(column, len(leaders))))
+
+    def _locate(self, group: Group, descriptor: Descriptor, position: int) -> tuple[Region, Array]:
+        region, offsets = self._matrix.locate(group.batch.memory, descriptor, position)
+        if warning := self._matrix.misplaced_swizzle(region, descriptor):
+            (message, hint), monitor, lane = warning, group.batch.monitor, group.lanes.item(position)
+            monitor.findings.warn(monitor.fault(MemoryFault, message, group.place(self._instruction), lane, hint))
+        return region, offsets
 
     def _issue(self, group: Group, region: Region, offsets: Array, leaders: Array) -> Taint | None:
         """Puts the read in flight. Returns the flat taint of the elements, in the order of their chunks."""
