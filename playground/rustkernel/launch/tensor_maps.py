@@ -79,6 +79,10 @@ def adder(parameter: Parameter) -> Callable[[Any, list[Any], list[Buffer], Any],
         if not isinstance(source, TensorMap):
             got = "an array" if arrays.is_array(source) else f"a value of type {type(source).__name__}"
             raise Refusal(f"it got {got}", "Pass rk.tensor_map(array, box).")
+        if parameter.mutable and not source.mutable:
+            raise Refusal(
+                "the kernel stores through it, and the map is read-only", "Pass mutable=True to rk.tensor_map."
+            )
         # The array is described again, since a tensor may have been resized, or be in use on another stream.
         array, address, gpu, is_contiguous, _ = description = arrays.describe(source.array, stream)
         fields, shape, size, strides = _check(source, description), array.shape, array.itemsize, None
@@ -103,9 +107,6 @@ def array_parameter(parameter: Parameter, fields: TensorMapFields) -> Parameter:
         kind="pointer",
         layout=PRIMITIVES[fields.element.replace("s", "i").replace("bf", "u")],
         mutable=fields.mutable,
-        is_read=True,
-        is_atomic=False,
-        may_write=False,
     )
 
 

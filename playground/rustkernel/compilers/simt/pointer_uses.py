@@ -58,7 +58,7 @@ class _Analysis:
             elif op not in (*_POINTER_ARITHMETIC, "setp") and not _moves_parameter(instruction):
                 for position, operand in enumerate(operands):
                     if operand.startswith("["):
-                        for use in _uses_of_address(op, position, uses):
+                        for use in _uses_of_address(instruction, position, uses):
                             use.update(origins_of(operand))
                     elif position > 0:
                         uses.escaped.update(origins_of(operand))
@@ -97,8 +97,16 @@ class _Analysis:
         return self._callees.get(name)
 
 
-def _uses_of_address(op: str, position: int, uses: Uses) -> list[set[int]]:
-    """Returns the sets in `uses` that an address belongs in, when it is the operand at this position of `op`."""
+def _uses_of_address(instruction: ptx.Instruction, position: int, uses: Uses) -> list[set[int]]:
+    """Returns the sets in `uses` that an address belongs in, when it is an instruction's operand at this position.
+
+    The address of a tensor map stands for the array that the map describes.
+    """
+    op, modifiers = instruction.op, instruction.modifiers
+    if op == "prefetch" and "tensormap" in modifiers:
+        return []
+    if op == "cp" and position == 0 and "bulk_group" in modifiers:
+        return [uses.read, uses.written, uses.atomic] if "reduce" in modifiers else [uses.written]
     if op in _LOADS or (op == "cp" and position == 1):
         return [uses.read]
     if op in ("atom", "red"):

@@ -13,7 +13,7 @@ from rustkernel.errors import CompileError, Triple
 from rustkernel.isa import ptx
 from rustkernel.model import architectures
 from rustkernel.model.signature import Parameter, Signature
-from rustkernel.model.tensor_maps import is_descriptor
+from rustkernel.model.tensor_maps import is_descriptor, takes_array
 from rustkernel.syntax import grid_constants, kernels, tree
 from rustkernel.syntax.scopes import Scope, Unreadable
 
@@ -205,18 +205,20 @@ def _with_pointer_uses(signature: Signature, program: ptx.Program) -> tuple[Para
         return tuple(dataclasses.replace(parameter, kind="opaque", problem=problem) for parameter in parameters)
     # An array's address is the first of its PTX parameters.
     owners = [parameter for parameter in parameters for _ in parameter.sizes]
-    positions = {parameter: owners.index(parameter) for parameter in parameters if parameter.kind != "value"}
+    positions = {parameter: owners.index(parameter) for parameter in parameters if takes_array(parameter)}
     uses = pointer_uses.find(program, signature.symbol, positions.values())
 
     def with_uses(parameter: Parameter) -> Parameter:
         if (position := positions.get(parameter)) is None:
             return parameter
+        # What is said of a tensor map is said of its array, on which the parameter's type has no bearing.
+        is_map = is_descriptor(parameter)
         return dataclasses.replace(
             parameter,
-            mutable=parameter.mutable or position in uses.written,
+            mutable=(parameter.mutable and not is_map) or position in uses.written,
             is_read=position in uses.read | uses.escaped,
             is_atomic=position in uses.atomic or "Atomic" in parameter.rust,
-            may_write=not parameter.mutable and position in uses.written | uses.escaped,
+            may_write=not (parameter.mutable or is_map) and position in uses.written | uses.escaped,
         )
 
     return tuple(map(with_uses, parameters))
