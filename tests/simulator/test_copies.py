@@ -10,7 +10,7 @@ import pytest
 import rustkernel as rk
 from support import hopper, line_of, poison
 
-pytestmark = [pytest.mark.usefixtures("hopper"), pytest.mark.filterwarnings("error")]
+pytestmark = pytest.mark.filterwarnings("error")
 
 WORDS, UNTOUCHED = 4096, 0xEE
 SWIZZLES = [None, 32, 64, 128]
