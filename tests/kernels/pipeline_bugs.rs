@@ -559,7 +559,7 @@ pub unsafe fn multicast_into_a_stage_that_the_peer_reads(x: &[u32], rows: Map, o
             }
         }
         wait(full, row as u32);
-        *out.add(128 * rank as usize + tid()) += *tile.add(tid()); // fault
+        *out.add(128 * rank as usize + tid()) += *tile.add(tid());
         if FIXED { cluster_sync() } else { sync_threads() }
     }
     cluster_sync();
@@ -589,22 +589,20 @@ pub unsafe fn more_registers_than_were_given_up(x: &[u32], rows: Map, out: *mut 
 }
 
 #[kernel]
-pub unsafe fn late_handover_in_the_wrong_order(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+pub unsafe fn late_handover_skips_a_consumer(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
     if tid() != 0 {
         return;
     }
-    let (ready, taken, slot) = (&flags[0], &flags[1], out.add(1023));
+    let (block, slot) = (thread::blockIdx_x() as usize, out.add(16));
     for round in 0..8 {
-        if thread::blockIdx_x() == 0 {
-            // The producer may run a round ahead only if it has a second slot.
-            let lead = (!FIXED && round == 6) as u32;
-            while taken.load(Acquire) + lead < round {}
+        if block == 2 {
+            while (FIXED || round != 6) && flags[0].load(Acquire) < round {}
+            while flags[1].load(Acquire) < round {}
             *slot = x[round as usize]; // fault
-            ready.store(round + 1, Release);
         } else {
-            while ready.load(Acquire) <= round {}
-            *out.add(round as usize) = *slot; // fault
-            taken.store(round + 1, Release);
+            while flags[2].load(Acquire) <= round {}
+            *out.add(8 * block + round as usize) = *slot; // fault
         }
+        flags[block].store(round + 1, Release);
     }
 }

@@ -33,7 +33,9 @@ def random_box(rng, rank, swizzle, may_start_before):
     box = [*rng.integers(1, [0, 0, 24, 7, 5, 4][rank] or 2, rank - 1), row]
     shape = [int(rng.integers(1, 2 * side + 2)) for side in box]
     array = random_bits(rng, [*shape[:-1], -(-shape[-1] // step) * step + step], dtype)
-    corner = np.array([rng.integers(-(side // 2) * may_start_before, size) for side, size in zip(box, shape, strict=True)])
+    corner = np.array(
+        [rng.integers(-(side // 2) * may_start_before, size) for side, size in zip(box, shape, strict=True)]
+    )
     corner[-1] -= corner[-1] % step
     return array, shape[-1], box, corner, 128 * int(rng.integers(8))
 
@@ -132,7 +134,11 @@ def test_cp_async_copies_its_source_size_and_fills_the_rest(copies, device):
 
 @pytest.mark.parametrize("size", [16, 1008, 4 * WORDS])
 def test_bulk_copies_go_between_global_memory_and_two_blocks(copies, device, size):
-    x, out, total = random_bits(np.random.default_rng(size), (4, WORDS)), np.zeros((4, WORDS), "u4"), np.ones(WORDS, "u4")
+    x, out, total = (
+        random_bits(np.random.default_rng(size), (4, WORDS)),
+        np.zeros((4, WORDS), "u4"),
+        np.ones(WORDS, "u4"),
+    )
     copies.bulk_relay[4, 1](x, size, out, total)
     x[:, size // 4 :] = 0
     assert np.array_equal(out, x[[1, 0, 3, 2]]) and np.array_equal(total, 1 + x.sum(0, dtype="u4"))

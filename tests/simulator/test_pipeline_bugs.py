@@ -65,10 +65,12 @@ CASES = {
     "block_barrier_for_a_cluster": Case(race, ("`TILE[0]`", "cluster_sync()"), X[:2], grid=2),
     "peer_has_exited": Case(rk.MemoryFault, ("block (1, 0, 0), which has exited", "cluster_sync()"), FIRST, grid=2),
     "cluster_barrier_in_one_block": Case(deadlock, ("deadlock", "`FULL[0]`"), FIRST, grid=2),
-    "multicast_into_a_stage_that_the_peer_reads": Case(race, REFILLED, [X[:2].sum(0)] * 2, grid=2),
+    "multicast_into_a_stage_that_the_peer_reads": Case(
+        race, ("after its readers release",), [X[:2].sum(0)] * 2, grid=2
+    ),
     "no_grid_barrier": Case(race, ("`out[384]`",), X[:2], grid=2),
     "more_registers_than_were_given_up": Case(deadlock, ("240 registers", "only 224", "168"), X[:2], block=384),
-    "late_handover_in_the_wrong_order": Case(race, ("`out[1023]`",), [*FIRST[:8], *[0] * 1015, FIRST[7]], grid=2),
+    "late_handover_skips_a_consumer": Case(race, ("`out[16]`",), [*FIRST[:8], *FIRST[:8], FIRST[7]], grid=3),
 }
 
 
@@ -81,7 +83,7 @@ def launch(name, compiler, is_fixed, **options):
     """Returns the sum of the two outputs."""
     case, out, sink = CASES[name], np.zeros_like(X), np.zeros_like(X)
     rows, sink_map = rk.tensor_map(X, (1, 128)), rk.tensor_map(sink, (1, 128), mutable=True)
-    module(compiler, is_fixed)[name][case.grid, case.block].on(**options)(X, rows, out, sink_map, np.zeros(2, "u4"))
+    module(compiler, is_fixed)[name][case.grid, case.block].on(**options)(X, rows, out, sink_map, np.zeros(3, "u4"))
     return (out + sink).ravel()
 
 

@@ -50,6 +50,8 @@ class Ordering:
 
         Only a warp barrier with a partial mask needs this table.
         """
+        self.is_pipelined = False
+        """Whether threads have synchronised through a channel or through shared memory, and so not all alike."""
         self._clocks: Clocks | None = None
         """The batch's vector clocks. Most kernels release nothing, and never have any."""
         self._happens_before.begin_batch(
@@ -192,6 +194,7 @@ class Ordering:
         return np.where(other_lanes // self.threads_per_block == blocks, within_block, 3) * (others != 0)
 
     def _summarise(self, handover: Handover, stamp: int) -> None:
+        self.is_pipelined |= not handover.region or handover.region.space == "shared"
         self._happens_before.hand_over(handover, stamp + handover.lanes, self._last_barrier(handover.lanes))
 
     def _last_barrier(self, lanes: Array) -> Array:

@@ -1,8 +1,11 @@
-"""The race check's shadow memory: at most two stamps for each cell of a region and each kind of access.
+"""The race check's shadow memory: two stamps for each cell of a region and each kind of access.
 
 One stamp is that of the latest access. The other is that of the access that is hardest to order with the latest. So any
 later access either is ordered after all the earlier ones, or races with one of the two. A cell is as large as the
 smallest access so far.
+
+In a pipeline, a writer may have synchronised with some warps and not others. There shared memory also keeps the latest
+read of each warp.
 """
 
 from dataclasses import dataclass, field
@@ -11,6 +14,7 @@ import numpy as np
 
 from rustkernel.simulator.access_modes import AccessKind
 from rustkernel.simulator.events import AccessEvent
+from rustkernel.simulator.grid import WARP
 from rustkernel.simulator.observers.happens_before import THREAD_MASK
 from rustkernel.simulator.observers.in_flight import InFlight
 from rustkernel.simulator.observers.ordering import Ordering
@@ -18,6 +22,7 @@ from rustkernel.simulator.regions import Array, Region
 from rustkernel.simulator.taints import Padding
 
 _MOST_PENDING, _MOST_PENDING_LANES = 256, 1 << 20
+_MOST_WARP_STAMPS = 1 << 25
 
 
 @dataclass(slots=True)
@@ -35,7 +40,7 @@ class Layer:
     """The stamps of one kind of access."""
 
     slots: list[Array] = field(default_factory=list)
-    """Up to two arrays, each with a stamp for every cell."""
+    """Arrays with a stamp for every cell: the latest, the hardest to order, and in a pipeline one for each warp."""
     pending: list[ScalarAccess] = field(default_factory=list)
     """Accesses that are recorded only when one that could race with them comes. A barrier usually comes first."""
     pending_lanes: int = 0
@@ -129,7 +134,19 @@ class Shadow:
                 greatest = np.maximum(greatest, distance)
             # The first slot holds the last lane of a cell, so the first lane is the farthest from it.
             layer.slots[1][cells[::-1]] = farthest[::-1]
+            if self._ordering.is_pipelined and self.region.space == "shared" and not access.event.mode.kind.writes:
+                self._record_by_warp(layer, cells, candidates)
         return recorded if shares_cells else None
+
+    def _record_by_warp(self, layer: Layer, cells: Array, candidates: list[Array]) -> None:
+        """Warps share slots if a slot for each would take too much memory."""
+        most = max(_MOST_WARP_STAMPS // len(layer.slots[0]), 1)
+        for stamps in candidates:
+            numbers = 2 + (stamps & THREAD_MASK) % self._ordering.threads_per_cluster // WARP % most
+            for number in np.flatnonzero(np.bincount(numbers[stamps != 0])).tolist():
+                layer.slots += [np.zeros(len(layer.slots[0]), np.int64) for _ in range(len(layer.slots), number + 1)]
+                chosen = (numbers == number) & (stamps != 0)
+                layer.slots[number][cells[chosen]] = stamps[chosen]
 
     def mark_written(self, cells: Array) -> None:
         if self._written is not None and not self._is_fully_written:

@@ -3,6 +3,7 @@
 Each row imports only from the rows below it:
 
 - `machine` schedules groups of threads, and `collectives` holds those that wait for each other.
+  `stalls` finds deadlocks.
 - `decoder` turns an instruction into a function. `propagation` and `conditionals` make it follow taint.
 - `asynchronous/` has the copies, the mbarriers and the barriers of clusters and of parts of a block.
 - `accesses` (with `memory_operands` and `cas_guesses`) and `warps` are the instructions that need more than registers.

@@ -15,7 +15,6 @@ from rustkernel.simulator.events import BasicBlockEvent, BranchEvent, Instructio
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.monitor import Halt, Pauses
 from rustkernel.simulator.ptx import decoder, operands, propagation
-from rustkernel.simulator.ptx.asynchronous import deadlocks
 from rustkernel.simulator.ptx.asynchronous.mbarriers import Mbarriers
 from rustkernel.simulator.ptx.asynchronous.transfers import Transfers
 from rustkernel.simulator.ptx.asynchronous.waits import Wait, Waits
@@ -28,6 +27,7 @@ from rustkernel.simulator.ptx.groups import Group, ProgramCounter, Registers, me
 from rustkernel.simulator.ptx.image import pointer
 from rustkernel.simulator.ptx.matrix.convergence import Convergence
 from rustkernel.simulator.ptx.operands import Action, Reader
+from rustkernel.simulator.ptx.stalls import Stalls
 from rustkernel.simulator.ptx.warps import Collective
 from rustkernel.simulator.regions import Array
 from rustkernel.simulator.sampling import Workload
@@ -38,8 +38,6 @@ BATCH_LANES = 1 << 15
 # As many threads as a large GPU holds at once, for kernels whose blocks may wait for each other.
 RESIDENT_LANES = 132 * 2048
 BATCH_BYTES = 64 << 20
-# A loop that counts its failed waits may mean to give up, so it gets this many tries once nothing else can run.
-MOST_FUTILE_WAITS = 5000
 DEEPEST_CALL, MOST_STACK_BYTES = 1000, 512 << 10
 
 
@@ -147,8 +145,7 @@ class _Scheduler:
         """The groups that can run. Each key starts with the warp's number if warps run in turn, and else with 0."""
         self._polling: list[tuple[Group, BasicBlock]] = []
         """The groups that may be spinning. They run again only when no other group can."""
-        self._last_polling_state: object = None
-        self._futile_waits = self._last_mbarrier_version = 0
+        self._stalls = Stalls(batch, self._collectives, self._convergence, self._waits)
 
     def run(self, frame: Frame) -> Pauses:
         self._start(Group(self._batch, self._batch.lanes, frame, [Registers(frame.code.blank)]), frame.code.blocks[0])
@@ -318,57 +315,14 @@ class _Scheduler:
             for group, block in self._waits.release():
                 self._start(group, block)
         if self._ready:
-            self._futile_waits = 0
+            self._stalls.note_progress()
         else:
-            self._require_no_deadlock()
+            self._stalls.require_no_deadlock(self._polling)
         for group, block in self._polling:
             self._schedule(group, block)
         self._polling.clear()
         self._mbarriers.failed_waits.clear()
         return bool(self._ready)
-
-    def _require_no_deadlock(self) -> None:
-        """Raises if some threads wait, and no thread that is still polling can get any further."""
-        collectives, failed_waits = self._collectives, self._mbarriers.failed_waits if self._polling else []
-        if not (collectives.waiting or self._convergence.waiting or self._waits.blocked or failed_waits):
-            return
-        if self._polling and not self._is_livelocked() and not self._has_waited_too_long():
-            return
-        # A thread at an mbarrier waits for something in particular, and the others most likely wait for that thread.
-        if failed_waits and (deadlocks.has_clear_cause(failed_waits) or not self._waits.is_within_a_block):
-            raise deadlocks.explain(self._batch, failed_waits)
-        if self._waits.is_within_a_block:
-            raise self._waits.deadlock()
-        if self._convergence.waiting:
-            raise self._convergence.deadlock()
-        if self._waits.blocked:
-            raise self._waits.deadlock()
-        if not self._polling:
-            raise collectives.deadlock("wait somewhere else", "Let all the threads wait at the same place.")
-        hint = "They wait for something that comes after the barrier. Do it before, or move the barrier."
-        raise collectives.deadlock("spin on memory that no running thread will change", hint)
-
-    def _has_waited_too_long(self) -> bool:
-        """Whether every polling thread has long been failing to wait for mbarriers, of which none has changed."""
-        mbarriers = self._mbarriers
-        if not mbarriers.failed_waits or mbarriers.version != self._last_mbarrier_version:
-            self._futile_waits, self._last_mbarrier_version = 0, mbarriers.version
-            return False
-        has_failed = np.zeros(self._batch.lanes.size, bool)
-        for failed_wait in mbarriers.failed_waits:
-            has_failed[failed_wait.selection.lanes] = True
-        is_futile = all(has_failed[group.lanes].all() for group, _ in self._polling)
-        self._futile_waits = self._futile_waits + 1 if is_futile else 0
-        return self._futile_waits > MOST_FUTILE_WAITS
-
-    def _is_livelocked(self) -> bool:
-        """Whether the polling threads and memory are exactly as they were one iteration ago."""
-        states = [
-            (block, group.lanes.tobytes(), [group.registers[name].tobytes() for name in block.live])
-            for group, block in self._polling
-        ]
-        previous, self._last_polling_state = self._last_polling_state, (self._batch.changes, states)
-        return previous == self._last_polling_state
 
     def _read_condition(self, group: Group, branch: BasicBlock, operand: str, kind: str) -> Array:
         """Reads what decides a branch. A tainted condition is a fault, unless the branch only chooses values."""

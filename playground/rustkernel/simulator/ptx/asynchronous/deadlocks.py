@@ -36,7 +36,10 @@ def has_clear_cause(failed_waits: Sequence[FailedWait]) -> bool:
     return any(stuck.suspicion[0] for stuck in _stuck(failed_waits))
 
 
-def explain(batch: Batch, failed_waits: Sequence[FailedWait]) -> KernelFault:
+def explain(
+    batch: Batch, failed_waits: Sequence[FailedWait], at_barriers: Sequence[tuple[int, Place | None]]
+) -> KernelFault:
+    """`at_barriers` has a lane and a place for each group that waits at something other than an mbarrier."""
     waits = _stuck(failed_waits)
     stuck = max(waits, key=lambda wait: wait.suspicion)
     barrier, arrivals = stuck.barrier, stuck.barrier.count - stuck.barrier.pending
@@ -53,12 +56,11 @@ def explain(batch: Batch, failed_waits: Sequence[FailedWait]) -> KernelFault:
         )
         hint = BYTES_HINT
     cluster_lanes = batch.threads_per_block * batch.blocks_per_cluster
-    for other in waits:
-        if other.place != stuck.place and other.lane // cluster_lanes == stuck.lane // cluster_lanes:
-            message += (
-                f". Meanwhile thread {other.lane % batch.threads_per_block} waits{batch.on_line(other.place)} for "
-                f"phase {other.barrier.phase} of {other.barrier.label}"
-            )
+    others = [(each.lane, each.place, f"for {each.barrier.label}") for each in waits if each.barrier is not barrier]
+    for lane, place, what in [*others, *((*waiter, "at a barrier") for waiter in at_barriers)]:
+        if lane // cluster_lanes == stuck.lane // cluster_lanes:
+            block, thread = batch.monitor.coordinates(lane)
+            message += f". Meanwhile thread {thread} of block {block} waits {what}{batch.on_line(place)}"
             break
     return batch.monitor.fault(BarrierDivergence, message, stuck.place, stuck.lane, hint)
 
