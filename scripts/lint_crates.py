@@ -14,7 +14,7 @@ CHECKS = [
     ("tile", "clippy", ["-q", "--locked", "--", "-Dwarnings"]),
     ("simt", "fmt", ["--check"]),
     ("simt", "clippy", ["-q", "--locked", "-pcuda-device-macros", "--", "-Dwarnings"]),
-    ("simt", "clippy", ["-q", "--locked", "-pcuda-device", *FOR_THE_GPU, "--", "-Dwarnings"]),
+    ("simt", "clippy", ["-q", "--locked", "-pcuda-device", "-pcuda-intrinsics", *FOR_THE_GPU, "--", "-Dwarnings"]),
 ]
 FILES_OUTSIDE_CRATES = ("gallery/**/*.rs", "puzzles/*.rs", "export/**/*.rs")
 

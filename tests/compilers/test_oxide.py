@@ -195,17 +195,7 @@ def test_a_position_in_the_backends_message_becomes_the_diagnostics_position():
     )
 
 
-def test_an_error_says_when_only_cuda_oxide_has_an_item():
-    with pytest.raises(rk.CompileError, match="only cuda-oxide has `tma`"):
-        rk.compile("use cuda_device::tma::TmaDescriptor;\n" + SAXPY, "rustc")
-    with pytest.raises(rk.CompileError) as caught:
-        rk.compile("use cuda_device::nonsense;\n" + SAXPY, "rustc")
-    assert "only cuda-oxide" not in str(caught.value)
-
-
 def test_the_advice_for_wgmma_names_its_architecture():
-    with pytest.raises(rk.CompileError, match=r"only cuda-oxide has `wgmma`.*needs sm_90a"):
-        rk.compile("use cuda_device::wgmma::wgmma_fence;\n" + SAXPY, "rustc", "sm_90")
     source = (
         '#[cuda_device::kernel]\npub fn k() {\n    unsafe { cuda_device::ptx_asm!("wgmma.fence.sync.aligned;") }\n}'
     )

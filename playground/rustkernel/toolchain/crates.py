@@ -33,7 +33,8 @@ TEMPLATES = (_PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parents
 SOURCE = TEMPLATES / "crates/simt"
 
 _CORE_EXTERNS = {"noprelude:core": "core", "noprelude:compiler_builtins": "compiler_builtins"}
-_EXTERNS = _CORE_EXTERNS | {"std": "device_std", "cuda_device": "cuda_device", "cuda_macros": "cuda_device"}
+_EXTERNS = _CORE_EXTERNS | {"std": "device_std", "cuda_macros": "cuda_device"}
+_EXTERNS |= {name: name for name in ("cuda_device", "cuda_intrinsics")}
 
 
 @functools.cache
@@ -81,10 +82,10 @@ def _folder_name(rust: Rust) -> str:
 
 def _build(rust: Rust, folder: Path) -> None:
     build = cargo.Build(rust, TARGET, FLAGS, rust.environment())
-    options = ("-Zbuild-std=core", "--locked", "-pcuda-device")
+    options = ("-Zbuild-std=core", "--locked", "-pcuda-intrinsics")
     with tempfile.TemporaryDirectory(dir=folder) as workspace:
         project = cargo.copy_template(SOURCE, Path(workspace))
-        for _, crate, file in cargo.run(build, project, "Building core and cuda_device (once)", *options, steps=12):
+        for _, crate, file in cargo.run(build, project, "Building core and cuda_device (once)", *options, steps=13):
             cargo.keep_output(file, folder)
             if crate in ("core", "device_std", "cuda_device"):
                 objects = unpack_bitcode(rust, file, project)

@@ -13,7 +13,7 @@ import dataclasses
 from pathlib import Path
 
 from rustkernel.compilers.crate import Crate
-from rustkernel.compilers.rustc import crashes, oxide_differences, unproved
+from rustkernel.compilers.rustc import crashes, oxide_differences, text_operands, unproved
 from rustkernel.compilers.rustc.llvm import client, helper, switches
 from rustkernel.compilers.rustc.llvm.job import Job, Libraries, Output
 from rustkernel.compilers.simt import layouts, pipeline
@@ -56,7 +56,7 @@ def build(request: Request) -> Artifact:
         version = " without ".join(filter(None, [toolchain.version, ", ".join(sorted(switches.disabled()))]))
 
         def finish(output: Output) -> Artifact:
-            module = ptx_syntax.read(output.ptx)
+            module = ptx_syntax.read(text_operands.restore(output.ptx))
             return pipeline.finish(
                 crate, version, module, warnings, job.ir, output.uses_libdevice, type_layouts, expand_macros
             )

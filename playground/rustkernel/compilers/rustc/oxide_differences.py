@@ -8,18 +8,19 @@ from rustkernel.compilers import diagnostics
 from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.simt import oxide_items
 from rustkernel.errors import Diagnostic
-from rustkernel.syntax import tree
+from rustkernel.syntax import host_names, tree
 from rustkernel.toolchain import oxide
 
 _MISSING_FROM_DEVICE = re.compile(
-    r"unresolved imports? `cuda_device::|cannot find .* in (?:crate |module )?`(?:cuda_device\b|(?:thread|warp)`)"
+    r"unresolved imports? `cuda_(?:device|intrinsics)::|cannot find .* in (?:crate |module )?"
+    rf"`(?:cuda_(?:device|intrinsics)\b|(?:{'|'.join(sorted(host_names.DEVICE_MODULES))})`)"
 )
 _INDEX_FUNCTIONS = {"index_1d", "index_2d", "index_2d_runtime", "warp_index", "get_mut_indexed"}
 
 
 def add_advice(diagnostic: Diagnostic) -> Diagnostic:
     """Adds advice to an error about an unresolved name, if only cuda-oxide has that item."""
-    items = oxide_items.unresolved_in(diagnostic.message)
+    items = [item for item in oxide_items.unresolved_in(diagnostic.message) if item.is_exclusive]
     if not items:
         return _with_possible_cause(diagnostic)
     condition = "" if all(item.is_certain for item in items) else "if you mean an item of `cuda_device`: "
@@ -28,7 +29,8 @@ def add_advice(diagnostic: Diagnostic) -> Diagnostic:
         f"{condition}only cuda-oxide has `{'`, `'.join(item.name for item in items)}`. "
         f"Install {version} ({oxide.PAGE}), and use the `oxide` compiler"
     )
-    advice += "".join(f". `{item.name}` {item.requirement}" for item in items if item.requirement)
+    if gpus := " or ".join(dict.fromkeys(item.blackwell_target for item in items if item.blackwell_target)):
+        advice += f". You also need a Blackwell GPU ({gpus}), because the simulator lacks these instructions"
     return diagnostics.with_help(diagnostic, advice)
 
 

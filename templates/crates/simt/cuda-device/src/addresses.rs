@@ -1,23 +1,26 @@
 //! Converts a generic pointer to an address in one of PTX's state spaces. `instructions!` calls these.
 
-use core::arch::asm;
-
-macro_rules! conversions {
-    ($($name:ident -> $address:ty = $space:literal;)*) => {$(
-        #[inline(always)]
-        pub fn $name(pointer: *const u8) -> $address {
-            let (generic, address): (_, u64);
-            generic = pointer.expose_provenance();
-            unsafe {
-                asm!(concat!("cvta.to.", $space, ".u64 {}, {};"), out(reg64) address, in(reg64) generic, options(pure, nomem))
-            };
-            address as $address
-        }
-    )*};
+// Rust cannot name an address space, so an LLVM pass defines these as casts, which fold into the address arithmetic.
+unsafe extern "C" {
+    safe fn __rustkernel_to_global(pointer: *const u8) -> u64;
+    safe fn __rustkernel_to_shared(pointer: *const u8) -> u64;
 }
 
-conversions! {
-    global -> u64 = "global";
-    shared -> u32 = "shared";
-    cluster -> u32 = "shared::cluster";
+#[inline(always)]
+pub fn global(pointer: *const u8) -> u64 {
+    __rustkernel_to_global(pointer)
+}
+
+#[inline(always)]
+pub fn shared(pointer: *const u8) -> u32 {
+    __rustkernel_to_shared(pointer) as u32
+}
+
+#[inline(always)]
+pub fn cluster(pointer: *const u8) -> u32 {
+    cuda_device_macros::instructions! {
+        #[options(pure, nomem)]
+        fn convert(generic: u64) -> u64 = "cvta.to.shared::cluster.u64 $result, $generic";
+    }
+    convert(pointer as u64) as u32
 }

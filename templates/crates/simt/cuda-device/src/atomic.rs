@@ -5,12 +5,18 @@
 use core::arch::asm;
 use core::cell::UnsafeCell;
 
+/// How an atomic operation is ordered with the thread's other memory accesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AtomicOrdering {
+    /// Orders nothing else.
     Relaxed,
+    /// Keeps later accesses after this load, so that they see what a releasing thread wrote.
     Acquire,
+    /// Keeps earlier accesses before this store, so that an acquiring thread sees them.
     Release,
+    /// Both acquires and releases.
     AcqRel,
+    /// Both acquires and releases, and all threads agree on the order of such operations.
     SeqCst,
 }
 
@@ -42,7 +48,8 @@ macro_rules! update {
 
 /// Defines the read-modify-write methods, which return the old value.
 macro_rules! updates {
-    ($value:ident $bits:ident $reg:ident $scope:literal: $($name:ident = $op:expr;)*) => {$(
+    ($value:ident $bits:ident $reg:ident $scope:literal: $($name:ident $action:literal = $op:expr;)*) => {$(
+        #[doc = concat!($action, ", and returns the old value.")]
         #[inline(always)]
         pub fn $name(&self, value: $value, order: AtomicOrdering) -> $value {
             let (at, new) = (self.0.get(), Self::bits(value));
@@ -55,6 +62,7 @@ macro_rules! updates {
 
 macro_rules! atomic {
     ($name:ident $scope:literal $value:ident $bits:ident $reg:ident $size:literal { $($methods:tt)* }) => {
+        #[doc = concat!("An `", stringify!($value), "` that is atomic at `", $scope, "` scope.")]
         #[repr(transparent)]
         pub struct $name(UnsafeCell<$value>);
 
@@ -62,10 +70,13 @@ macro_rules! atomic {
         unsafe impl Sync for $name {}
 
         impl $name {
+            /// Makes an atomic with this value.
             pub const fn new(value: $value) -> Self {
                 Self(UnsafeCell::new(value))
             }
 
+            /// Views a plain value as an atomic.
+            ///
             /// # Safety
             /// `ptr` must be valid and aligned, and used only atomically while the result lives.
             #[inline(always)]
@@ -73,6 +84,7 @@ macro_rules! atomic {
                 unsafe { &*ptr.cast() }
             }
 
+            /// Returns the value. Panics if the ordering is `Release` or `AcqRel`.
             #[inline(always)]
             pub fn load(&self, order: AtomicOrdering) -> $value {
                 assert!(!matches!(order, Release | AcqRel), "a load cannot release");
@@ -83,6 +95,7 @@ macro_rules! atomic {
                 Self::value(found)
             }
 
+            /// Replaces the value. Panics if the ordering is `Acquire` or `AcqRel`.
             #[inline(always)]
             pub fn store(&self, value: $value, order: AtomicOrdering) {
                 assert!(!matches!(order, Acquire | AcqRel), "a store cannot acquire");
@@ -120,15 +133,16 @@ macro_rules! integers {
     ($name:ident $scope:literal ($value:ident $bits:ident $reg:ident $sign:literal $size:literal)) => {
         atomic!($name $scope $value $bits $reg $size {
             updates!($value $bits $reg $scope:
-                fetch_add = concat!("add.u", $size);
-                fetch_and = concat!("and.b", $size);
-                fetch_or = concat!("or.b", $size);
-                fetch_xor = concat!("xor.b", $size);
-                fetch_min = concat!("min.", $sign, $size);
-                fetch_max = concat!("max.", $sign, $size);
-                swap = concat!("exch.b", $size);
+                fetch_add "Adds to the value" = concat!("add.u", $size);
+                fetch_and "ANDs bits into the value" = concat!("and.b", $size);
+                fetch_or "ORs bits into the value" = concat!("or.b", $size);
+                fetch_xor "XORs bits into the value" = concat!("xor.b", $size);
+                fetch_min "Keeps the lesser value" = concat!("min.", $sign, $size);
+                fetch_max "Keeps the greater value" = concat!("max.", $sign, $size);
+                swap "Replaces the value" = concat!("exch.b", $size);
             );
 
+            /// Subtracts from the value, and returns the old value.
             #[inline(always)]
             pub fn fetch_sub(&self, value: $value, order: AtomicOrdering) -> $value {
                 self.fetch_add(value.wrapping_neg(), order)
@@ -160,14 +174,16 @@ macro_rules! floats {
     ($($name:ident $scope:literal)*: $details:tt) => { $(floats!($name $scope $details);)* };
     ($name:ident $scope:literal ($value:ident $bits:ident $reg:ident $add:literal $size:literal)) => {
         atomic!($name $scope $value $bits $reg $size {
-            updates!($value $bits $reg $scope: fetch_add = $add;);
+            updates!($value $bits $reg $scope: fetch_add "Adds to the value" = $add;);
 
+            /// Subtracts from the value, and returns the old value.
             #[inline(always)]
             pub fn fetch_sub(&self, value: $value, order: AtomicOrdering) -> $value {
                 self.fetch_add(-value, order)
             }
 
             // PTX has no 16-bit exchange.
+            /// Replaces the value, and returns the old value.
             #[inline(always)]
             pub fn swap(&self, value: $value, order: AtomicOrdering) -> $value {
                 let mut old = Self::bits(self.load(Relaxed));

@@ -2,6 +2,8 @@
 
 use core::cell::UnsafeCell;
 
+/// A type that constant memory can hold.
+///
 /// # Safety
 /// All zeros must be a valid value of the type.
 pub unsafe trait ConstantMemoryValue: Copy {}
@@ -28,14 +30,17 @@ pub struct ConstantMemory<T: ConstantMemoryValue>(UnsafeCell<T>);
 unsafe impl<T: ConstantMemoryValue + Send> Sync for ConstantMemory<T> {}
 
 impl<T: ConstantMemoryValue> ConstantMemory<T> {
+    /// The initialiser of a `#[constant]` static. The value is all zeros until the host sets it.
     #[expect(clippy::declare_interior_mutable_const, reason = "it only initialises statics")]
     pub const UNINIT: Self = unsafe { core::mem::zeroed() };
 
+    /// Returns a copy of the value.
     #[inline(always)]
     pub fn get(&self) -> T {
         *self.get_ref()
     }
 
+    /// Borrows the value, so that reading one element of an array does not copy the rest.
     #[inline(always)]
     pub fn get_ref(&self) -> &T {
         unsafe { &*self.0.get() }

@@ -15,6 +15,7 @@ macro_rules! gpu_assert {
 intrinsics! {
     /// Returns the multiprocessor's cycle count.
     pub fn clock() -> u32 = "read.ptx.sreg.clock";
+    /// Returns the multiprocessor's cycle count, in 64 bits.
     pub fn clock64() -> u64 = "read.ptx.sreg.clock64";
     /// Returns the time in nanoseconds, from a clock that the whole GPU shares.
     pub fn globaltimer() -> u64 = "read.ptx.sreg.globaltimer";

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 /// The run-time data that an index space needs, besides the slice's start and length.
 pub trait SpaceLayout {
+    /// That data, such as the width of a row.
     type Data: Copy;
 }
 
@@ -38,6 +39,8 @@ pub struct DisjointSlice<'a, T, Space: SpaceLayout = Index1D> {
 unsafe impl<T: Send, Space: SpaceLayout> Send for DisjointSlice<'_, T, Space> {}
 
 impl<T, Space: SpaceLayout> DisjointSlice<'_, T, Space> {
+    /// Makes a slice from its start, its length and its index space's data.
+    ///
     /// # Safety
     /// `start` must point to `len` elements that only this slice reaches. All threads must pass the same `space`.
     #[inline(always)]
@@ -45,21 +48,26 @@ impl<T, Space: SpaceLayout> DisjointSlice<'_, T, Space> {
         Self { start: unsafe { NonNull::new_unchecked(start) }, len, space, borrow: PhantomData }
     }
 
+    /// Returns the number of elements in the whole array.
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
     }
 
+    /// Returns whether the array has no elements.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
+    /// Returns the address of the array's first element.
     #[inline(always)]
     pub fn as_mut_ptr(&mut self) -> *mut T {
         self.start.as_ptr()
     }
 
+    /// Returns any element, with no check of its bounds or of its owner.
+    ///
     /// # Safety
     /// `index` must be in bounds, and no other thread may use that element meanwhile.
     #[inline(always)]
@@ -82,6 +90,8 @@ impl<T, Space: SpaceLayout> DisjointSlice<'_, T, Space> {
 }
 
 impl<'a, T, Space: SpaceLayout<Data = ()>> DisjointSlice<'a, T, Space> {
+    /// Makes a slice from its start and its length.
+    ///
     /// # Safety
     /// `start` must point to `len` elements that only this slice reaches.
     #[inline(always)]
@@ -89,6 +99,8 @@ impl<'a, T, Space: SpaceLayout<Data = ()>> DisjointSlice<'a, T, Space> {
         unsafe { Self::from_raw_parts_with_space(start, len, ()) }
     }
 
+    /// Views a mutable slice as one in which each thread has its own element.
+    ///
     /// # Safety
     /// Every thread must view `slice` through the same index space.
     #[inline(always)]
@@ -115,6 +127,7 @@ impl<T, Space: SpaceLayout + IndexFormula> DisjointSlice<'_, T, Space> {
 }
 
 impl<T> DisjointSlice<'_, T, Runtime2DIndex> {
+    /// Returns the number of elements in a row.
     #[inline(always)]
     pub fn row_width(&self) -> u32 {
         self.space

@@ -25,20 +25,38 @@ macro_rules! intrinsics {
 
 #[doc(hidden)]
 pub mod abi;
+pub mod access;
 #[doc(hidden)]
 pub mod addresses;
 pub mod async_copy;
 pub mod atomic;
 pub mod barrier;
+pub mod bf16;
+pub mod bf16x2;
 pub mod cluster;
+pub mod config;
 pub mod constant;
+pub mod convert;
+pub mod cooperative_groups;
+pub mod cusimd;
 pub mod debug;
 pub mod disjoint;
+pub mod dotprod;
+pub mod f16;
+pub mod f16x2;
+pub mod f32x2;
 pub mod fence;
+pub mod float;
 pub mod grid;
+pub mod i16x2;
+pub mod int;
 #[doc(hidden)]
 pub mod markers;
+pub mod mma_frag;
+pub mod prmt;
+pub mod ptx;
 pub mod shared;
+pub mod swizzle;
 pub mod tcgen05;
 pub mod thread;
 pub mod tma;
@@ -60,6 +78,7 @@ pub use cuda_device_macros::{
     cluster_launch, constant, convergent, cooperative_launch, cuda_module, device, gpu_printf, kernel, launch_bounds,
     launch_contract, ptx_asm, pure, readonly, verify,
 };
+pub use cusimd::{CuSimd, Float2, Float4, TmemRegs4, TmemRegs32};
 pub use disjoint::{DisjointSlice, SpaceLayout};
 pub use fence::*;
 pub use shared::{DynamicSharedArray, SharedArray};

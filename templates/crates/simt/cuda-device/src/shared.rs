@@ -29,6 +29,7 @@ pub struct SharedArray<T, const N: usize, const ALIGN: usize = 0> {
 }
 
 impl<T, const N: usize, const ALIGN: usize> SharedArray<T, N, ALIGN> {
+    /// The initialiser of a `static mut`. The elements hold nothing until the block writes them.
     #[expect(clippy::declare_interior_mutable_const, reason = "it only initialises statics")]
     pub const UNINIT: Self = {
         let align = if ALIGN > align_of::<T>() { ALIGN } else { align_of::<T>() };
@@ -37,23 +38,28 @@ impl<T, const N: usize, const ALIGN: usize> SharedArray<T, N, ALIGN> {
         Self { request, elements: PhantomData, pinned: PhantomPinned }
     };
 
+    /// Returns `N`.
     pub const fn len() -> usize {
         N
     }
 
+    /// Returns whether `N` is 0.
     pub const fn is_empty() -> bool {
         N == 0
     }
 
+    /// Returns `ALIGN`. An alignment of 0 stands for that of `T`.
     pub const fn alignment() -> usize {
         ALIGN
     }
 
+    /// Returns the address of the first element.
     #[inline(always)]
     pub fn as_ptr(&self) -> *const T {
         ptr::from_ref(self).cast()
     }
 
+    /// Returns the address of the first element, for writing.
     #[inline(always)]
     pub fn as_mut_ptr(&mut self) -> *mut T {
         ptr::from_mut(self).cast()
@@ -91,20 +97,24 @@ impl<T, const N: usize, const ALIGN: usize> IndexMut<usize> for SharedArray<T, N
 pub struct DynamicSharedArray<T, const ALIGN: usize = 16>(PhantomData<T>);
 
 impl<T, const ALIGN: usize> DynamicSharedArray<T, ALIGN> {
+    /// Returns `ALIGN`.
     pub const fn alignment() -> usize {
         ALIGN
     }
 
+    /// Returns the address of the first element.
     #[inline(always)]
     pub fn get() -> *mut T {
         Self::get_raw().cast()
     }
 
+    /// Returns the address of the first byte.
     #[inline(always)]
     pub fn get_raw() -> *mut u8 {
         __rustkernel_dynamic_shared(const { if ALIGN > align_of::<T>() { ALIGN } else { align_of::<T>() } })
     }
 
+    /// Returns the address that is `byte_offset` bytes from the start.
     #[inline(always)]
     pub fn offset(byte_offset: usize) -> *mut T {
         Self::get().wrapping_byte_add(byte_offset)

@@ -9,20 +9,33 @@ mod narrow;
 pub use narrow::*;
 
 intrinsics! {
+    /// Returns this thread's position in its block, along x.
     pub fn threadIdx_x() -> u32 = "read.ptx.sreg.tid.x";
+    /// Returns this thread's position in its block, along y.
     pub fn threadIdx_y() -> u32 = "read.ptx.sreg.tid.y";
+    /// Returns this thread's position in its block, along z.
     pub fn threadIdx_z() -> u32 = "read.ptx.sreg.tid.z";
+    /// Returns this block's position in the grid, along x.
     pub fn blockIdx_x() -> u32 = "read.ptx.sreg.ctaid.x";
+    /// Returns this block's position in the grid, along y.
     pub fn blockIdx_y() -> u32 = "read.ptx.sreg.ctaid.y";
+    /// Returns this block's position in the grid, along z.
     pub fn blockIdx_z() -> u32 = "read.ptx.sreg.ctaid.z";
+    /// Returns the number of threads in a block, along x.
     pub fn blockDim_x() -> u32 = "read.ptx.sreg.ntid.x";
+    /// Returns the number of threads in a block, along y.
     pub fn blockDim_y() -> u32 = "read.ptx.sreg.ntid.y";
+    /// Returns the number of threads in a block, along z.
     pub fn blockDim_z() -> u32 = "read.ptx.sreg.ntid.z";
+    /// Returns the number of blocks in the grid, along x.
     pub fn gridDim_x() -> u32 = "read.ptx.sreg.nctaid.x";
+    /// Returns the number of blocks in the grid, along y.
     pub fn gridDim_y() -> u32 = "read.ptx.sreg.nctaid.y";
+    /// Returns the number of blocks in the grid, along z.
     pub fn gridDim_z() -> u32 = "read.ptx.sreg.nctaid.z";
     /// Returns the number of the multiprocessor that this thread is currently running on.
     pub fn smid() -> u32 = "read.ptx.sreg.smid";
+    /// Returns a number that is greater than every `smid`.
     pub fn nsmid() -> u32 = "read.ptx.sreg.nsmid";
     fn barrier(id: u32) = "barrier.cta.sync.aligned.all";
 }
@@ -111,11 +124,13 @@ impl<Space> ThreadIndex<'_, Space> {
 }
 
 impl<Space: FlatIndexSpace> ThreadIndex<'_, Space> {
+    /// Returns the index as a number.
     #[inline(always)]
     pub fn get(&self) -> usize {
         self.position
     }
 
+    /// Returns whether the index is below `len`.
     #[inline(always)]
     pub fn in_bounds(&self, len: usize) -> bool {
         self.position < len
@@ -123,11 +138,13 @@ impl<Space: FlatIndexSpace> ThreadIndex<'_, Space> {
 }
 
 impl ThreadIndex<'_, Runtime2DIndex> {
+    /// Returns the index's row.
     #[inline(always)]
     pub fn row(&self) -> usize {
         index_2d_row()
     }
 
+    /// Returns the index's column.
     #[inline(always)]
     pub fn col(&self) -> usize {
         self.position
@@ -164,11 +181,13 @@ pub fn index_2d_runtime<'kernel, T>(
     (col < slice.row_width() as usize).then_some(ThreadIndex::new(col))
 }
 
+/// Returns this thread's position in the grid, along y.
 #[inline(always)]
 pub fn index_2d_row() -> usize {
     blockIdx_y() as usize * blockDim_y() as usize + threadIdx_y() as usize
 }
 
+/// Returns this thread's position in the grid, along x.
 #[inline(always)]
 pub fn index_2d_col() -> usize {
     blockIdx_x() as usize * blockDim_x() as usize + threadIdx_x() as usize

@@ -8,6 +8,8 @@ use crate::thread;
 pub struct Uniform<T>(T);
 
 impl<T> Uniform<T> {
+    /// Declares that a value is the same in every thread.
+    ///
     /// # Safety
     /// Every thread must pass the same value.
     #[inline(always)]
@@ -15,6 +17,7 @@ impl<T> Uniform<T> {
         Self(value)
     }
 
+    /// Returns the value.
     #[inline(always)]
     pub const fn get(&self) -> T
     where
@@ -26,6 +29,7 @@ impl<T> Uniform<T> {
 
 macro_rules! lifted {
     ($($name:ident)*) => {$(
+        #[doc = concat!("Applies `u32::", stringify!($name), "` to two uniform values.")]
         #[inline(always)]
         pub fn $name(self, other: Self) -> Self {
             Self(self.0.$name(other.0))
@@ -36,11 +40,13 @@ macro_rules! lifted {
 impl Uniform<u32> {
     lifted!(wrapping_add wrapping_sub wrapping_mul saturating_add saturating_sub min max);
 
+    /// Adds `C`, and wraps round on overflow.
     #[inline(always)]
     pub const fn wrapping_add_const<const C: u32>(self) -> Self {
         Self(self.0.wrapping_add(C))
     }
 
+    /// Multiplies by `C`, and wraps round on overflow.
     #[inline(always)]
     pub const fn wrapping_mul_const<const C: u32>(self) -> Self {
         Self(self.0.wrapping_mul(C))
@@ -49,6 +55,7 @@ impl Uniform<u32> {
 
 macro_rules! sizes {
     ($($name:ident = $register:ident)*) => {$(
+        #[doc = concat!("Returns `thread::", stringify!($register), "()` as a uniform value.")]
         #[inline(always)]
         pub fn $name() -> Uniform<u32> {
             Uniform(thread::$register())

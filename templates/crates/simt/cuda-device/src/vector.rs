@@ -2,16 +2,22 @@
 
 use core::slice;
 
+/// An array that is loaded or stored in one instruction.
+///
 /// # Safety
 /// The type must consist of exactly `LANES` elements.
 pub unsafe trait Vector: Copy {
+    /// The type of an element.
     type Elem: Copy;
+    /// The number of elements.
     const LANES: usize;
+    /// The alignment in bytes.
     const ALIGN: usize = align_of::<Self>();
 }
 
 macro_rules! vectors {
     ($($name:ident = [$element:ty; $lanes:literal], $align:literal;)*) => {$(
+        #[doc = concat!($lanes, " `", stringify!($element), "` values, aligned to ", $align, " bytes.")]
         #[derive(Clone, Copy, Debug, Default, PartialEq)]
         #[repr(C, align($align))]
         pub struct $name(pub [$element; $lanes]);
@@ -22,22 +28,27 @@ macro_rules! vectors {
         }
 
         impl $name {
+            /// Makes a vector from an array.
             pub const fn new(lanes: [$element; $lanes]) -> Self {
                 Self(lanes)
             }
 
+            /// Makes a vector whose elements are all `value`.
             pub const fn splat(value: $element) -> Self {
                 Self([value; $lanes])
             }
 
+            /// Returns the elements as an array.
             pub const fn to_array(self) -> [$element; $lanes] {
                 self.0
             }
 
+            /// Borrows the elements.
             pub fn as_slice(&self) -> &[$element] {
                 &self.0
             }
 
+            /// Borrows the elements, for writing.
             pub fn as_mut_slice(&mut self) -> &mut [$element] {
                 &mut self.0
             }
@@ -61,6 +72,7 @@ pub fn is_viewable<V: Vector>(elements: &[V::Elem]) -> bool {
     elements.is_empty() || (elements.as_ptr().cast::<V>().is_aligned() && elements.len().is_multiple_of(V::LANES))
 }
 
+/// Views a slice as vectors, or returns `None` unless it `is_viewable`.
 #[inline(always)]
 pub fn as_vectors<V: Vector>(elements: &[V::Elem]) -> Option<&[V]> {
     match elements.len() / V::LANES {
@@ -70,6 +82,7 @@ pub fn as_vectors<V: Vector>(elements: &[V::Elem]) -> Option<&[V]> {
     }
 }
 
+/// Does what `as_vectors` does, for writing.
 #[inline(always)]
 pub fn as_vectors_mut<V: Vector>(elements: &mut [V::Elem]) -> Option<&mut [V]> {
     match as_vectors::<V>(elements)?.len() {

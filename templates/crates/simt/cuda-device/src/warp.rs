@@ -6,25 +6,34 @@ use core::arch::asm;
 const EVERY_LANE: u32 = u32::MAX;
 
 intrinsics! {
+    /// Returns this thread's position in its warp, from 0 to 31.
     pub fn lane_id() -> u32 = "read.ptx.sreg.laneid";
     /// Returns the hardware slot of this warp, which may change. For the warp's index in its block, use `warp_id`.
     pub fn warpid() -> u32 = "read.ptx.sreg.warpid";
+    /// Returns a mask of this lane alone.
     pub fn lanemask_eq() -> u32 = "read.ptx.sreg.lanemask.eq";
+    /// Returns a mask of the lanes below this one.
     pub fn lanemask_lt() -> u32 = "read.ptx.sreg.lanemask.lt";
+    /// Returns a mask of this lane and those below it.
     pub fn lanemask_le() -> u32 = "read.ptx.sreg.lanemask.le";
+    /// Returns a mask of the lanes above this one.
     pub fn lanemask_gt() -> u32 = "read.ptx.sreg.lanemask.gt";
+    /// Returns a mask of this lane and those above it.
     pub fn lanemask_ge() -> u32 = "read.ptx.sreg.lanemask.ge";
     /// Returns a mask of the lanes that happen to execute this instruction together.
     pub fn active_mask() -> u32 = "activemask";
     /// Waits until all the lanes in `mask` have reached this barrier.
     pub fn sync_mask(mask: u32) = "bar.warp.sync";
 
+    /// Returns whether the predicate is true in every lane of `mask`.
     pub fn all_sync(mask: u32, predicate: bool) -> bool = "vote.all.sync";
+    /// Returns whether the predicate is true in some lane of `mask`.
     pub fn any_sync(mask: u32, predicate: bool) -> bool = "vote.any.sync";
     /// Returns a mask of the lanes whose predicate is true.
     pub fn ballot_sync(mask: u32, predicate: bool) -> u32 = "vote.ballot.sync";
     /// Returns a mask of the lanes that hold the same value as this lane.
     pub fn match_any_sync(mask: u32, value: u32) -> u32 = "match.any.sync.i32";
+    /// Does what `match_any_sync` does, for 64 bits.
     pub fn match_any_i64_sync(mask: u32, value: u64) -> u32 = "match.any.sync.i64";
 
     fn from_lane(mask: u32, value: u32, lane: u32, last: u32) -> u32 = "shfl.sync.idx.i32";
@@ -45,6 +54,7 @@ pub fn live_lanes_1d() -> u32 {
     (blockDim_x() - 32 * warp_id()).min(32)
 }
 
+/// Returns a number that is greater than every `warpid`.
 #[inline(always)]
 pub fn nwarpid() -> u32 {
     let slots;
@@ -52,16 +62,19 @@ pub fn nwarpid() -> u32 {
     slots
 }
 
+/// Returns whether the predicate is true in all 32 lanes.
 #[inline(always)]
 pub fn all(predicate: bool) -> bool {
     all_sync(EVERY_LANE, predicate)
 }
 
+/// Returns whether the predicate is true in any of the 32 lanes.
 #[inline(always)]
 pub fn any(predicate: bool) -> bool {
     any_sync(EVERY_LANE, predicate)
 }
 
+/// Returns a mask of the lanes whose predicate is true. All 32 must make the call.
 #[inline(always)]
 pub fn ballot(predicate: bool) -> u32 {
     ballot_sync(EVERY_LANE, predicate)
@@ -86,6 +99,7 @@ pub fn elect_sync(mask: u32) -> (u32, bool) {
     (leader, chosen != 0)
 }
 
+/// Returns true in exactly one lane of `mask`. Needs sm_90.
 #[inline(always)]
 pub fn is_elected_sync(mask: u32) -> bool {
     elect_sync(mask).1
@@ -106,21 +120,30 @@ macro_rules! collectives {
 collectives! {
     /// Returns the participating lanes if they all hold the same value, and otherwise 0.
     match_all_sync(u32 in reg32) -> u32 = "match.all.sync.b32";
+    /// Does what `match_all_sync` does, for 64 bits.
     match_all_i64_sync(u64 in reg64) -> u32 = "match.all.sync.b64";
-    /// The single-instruction reductions need sm_80.
+    /// Returns the sum of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_add(u32 in reg32) -> u32 = "redux.sync.add.u32";
+    /// Returns the least of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_min_u32(u32 in reg32) -> u32 = "redux.sync.min.u32";
+    /// Returns the greatest of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_max_u32(u32 in reg32) -> u32 = "redux.sync.max.u32";
+    /// Returns the least of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_min_i32(i32 in reg32) -> i32 = "redux.sync.min.s32";
+    /// Returns the greatest of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_max_i32(i32 in reg32) -> i32 = "redux.sync.max.s32";
+    /// Returns the bitwise AND of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_and(u32 in reg32) -> u32 = "redux.sync.and.b32";
+    /// Returns the bitwise OR of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_or(u32 in reg32) -> u32 = "redux.sync.or.b32";
+    /// Returns the bitwise XOR of the values in the lanes of `mask`. Needs sm_80.
     redux_sync_xor(u32 in reg32) -> u32 = "redux.sync.xor.b32";
 }
 
 /// Defines shuffles, which move 32 bits at a time. A lane whose source is outside the warp keeps its own value.
 macro_rules! shuffles {
-    ($($how:ident $edge:literal: $($value:ident $whole:ident $masked:ident),*;)*) => {$($(
+    ($($how:ident $edge:literal $source:literal: $($value:ident $whole:ident $masked:ident),*;)*) => {$($(
+        #[doc = concat!("Returns the value of ", $source, ", among the lanes of `mask`.")]
         #[inline(always)]
         pub fn $masked(mask: u32, value: $value, by: u32) -> $value {
             let mut bytes = value.to_ne_bytes();
@@ -130,6 +153,7 @@ macro_rules! shuffles {
             $value::from_ne_bytes(bytes)
         }
 
+        #[doc = concat!("Returns the value of ", $source, ". All 32 lanes must make the call.")]
         #[inline(always)]
         pub fn $whole(value: $value, by: u32) -> $value {
             $masked(EVERY_LANE, value, by)
@@ -138,16 +162,16 @@ macro_rules! shuffles {
 }
 
 shuffles! {
-    from_lane 31:
+    from_lane 31 "lane `by`":
         u32 shuffle shuffle_sync, u64 shuffle_u64 shuffle_u64_sync,
         f32 shuffle_f32 shuffle_f32_sync, f64 shuffle_f64 shuffle_f64_sync;
-    from_partner 31:
+    from_partner 31 "the lane whose number is this lane's XOR `by`":
         u32 shuffle_xor shuffle_xor_sync, u64 shuffle_xor_u64 shuffle_xor_u64_sync,
         f32 shuffle_xor_f32 shuffle_xor_f32_sync, f64 shuffle_xor_f64 shuffle_xor_f64_sync;
-    from_above 31:
+    from_above 31 "the lane `by` above this one, or this lane's if there is none":
         u32 shuffle_down shuffle_down_sync, u64 shuffle_down_u64 shuffle_down_u64_sync,
         f32 shuffle_down_f32 shuffle_down_f32_sync, f64 shuffle_down_f64 shuffle_down_f64_sync;
-    from_below 0:
+    from_below 0 "the lane `by` below this one, or this lane's if there is none":
         u32 shuffle_up shuffle_up_sync, u64 shuffle_up_u64 shuffle_up_u64_sync,
         f32 shuffle_up_f32 shuffle_up_f32_sync, f64 shuffle_up_f64 shuffle_up_f64_sync;
 }

@@ -21,6 +21,7 @@ pub struct LaunchContext<'kernel, Domain = UnknownDomain, Coordinates = NativeCo
     PhantomData<*mut (&'kernel (), Domain, Coordinates)>,
 );
 
+/// A reference to a `LaunchContext`, for passing one to a function.
 pub type LaunchContextRef<'kernel, Domain, Coordinates> = &'kernel LaunchContext<'kernel, Domain, Coordinates>;
 
 impl<Domain, Coordinates> LaunchContext<'_, Domain, Coordinates> {
@@ -37,6 +38,7 @@ impl<Domain, Coordinates> LaunchContext<'_, Domain, Coordinates> {
 pub struct ThreadIndex32<'kernel>(u32, PhantomData<*mut &'kernel ()>);
 
 impl ThreadIndex32<'_> {
+    /// Returns the index as a number.
     #[inline(always)]
     pub fn get(&self) -> u32 {
         self.0
@@ -48,22 +50,26 @@ impl ThreadIndex32<'_> {
 pub struct ThreadCoord2D32<'kernel>(u32, u32, PhantomData<*mut &'kernel ()>);
 
 impl ThreadCoord2D32<'_> {
+    /// Returns the position along y.
     #[inline(always)]
     pub fn row(&self) -> u32 {
         self.0
     }
 
+    /// Returns the position along x.
     #[inline(always)]
     pub fn col(&self) -> u32 {
         self.1
     }
 }
 
+/// Returns this thread's index in a 1-D launch, in 32 bits.
 #[inline(always)]
 pub fn index_1d_u32<'kernel>(_: LaunchContextRef<'kernel, Domain1, U32Coordinates>) -> ThreadIndex32<'kernel> {
     ThreadIndex32(along_x(), PhantomData)
 }
 
+/// Returns this thread's position in a 2-D launch, in 32 bits.
 #[inline(always)]
 pub fn coord_2d_u32<'kernel>(_: LaunchContextRef<'kernel, Domain2, U32Coordinates>) -> ThreadCoord2D32<'kernel> {
     ThreadCoord2D32(index_2d_row() as u32, along_x(), PhantomData)

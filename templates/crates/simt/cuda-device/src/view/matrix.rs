@@ -17,13 +17,17 @@ pub struct Strip<'a, T, const IS_ROW: bool> {
     borrow: PhantomData<&'a T>,
 }
 
+/// The start of a matrix's row, known to be in bounds.
 pub type RowView32<'a, T> = Strip<'a, T, true>;
+/// The start of a matrix's column, known to be in bounds.
 pub type ColView32<'a, T> = Strip<'a, T, false>;
 
 #[doc(hidden)]
 pub struct Walk<'a, T, const IS_ROW: bool>(Strip<'a, T, IS_ROW>);
 
+/// An iterator over a row's elements, with no bounds checks.
 pub type RowViewIter32<'a, T> = Walk<'a, T, true>;
+/// An iterator over a column's elements, with no bounds checks.
 pub type ColViewIter32<'a, T> = Walk<'a, T, false>;
 
 /// An iterator over the pairs of elements from a row and a column of the same length.
@@ -46,6 +50,7 @@ impl<T, const IS_ROW: bool> Clone for Strip<'_, T, IS_ROW> {
 }
 
 impl<'a, T> MatrixView32<'a, T> {
+    /// Views a slice as rows of `stride` elements.
     #[inline(always)]
     pub fn new(elements: &'a [T], stride: u32) -> Self {
         Self { elements, stride }
@@ -70,14 +75,17 @@ impl<'a, T> MatrixView32<'a, T> {
         (last < self.len()).then_some(Strip { first, step, len, borrow: PhantomData })
     }
 
+    /// Returns the number of elements in a row.
     pub const fn stride(&self) -> u32 {
         self.stride
     }
 
+    /// Returns the number of elements in the whole matrix.
     pub const fn len(&self) -> usize {
         self.elements.len()
     }
 
+    /// Returns whether the matrix has no elements.
     pub const fn is_empty(&self) -> bool {
         self.elements.is_empty()
     }
@@ -89,6 +97,7 @@ impl<'a, T, const IS_ROW: bool> Strip<'a, T, IS_ROW> {
         Self { first: core::ptr::dangling(), step: 0, len: 0, borrow: PhantomData }
     }
 
+    /// Returns a copy of an element, or `None` past the end of the view.
     #[inline(always)]
     pub fn get(&self, index: u32) -> Option<T>
     where
@@ -97,25 +106,30 @@ impl<'a, T, const IS_ROW: bool> Strip<'a, T, IS_ROW> {
         (index < self.len).then(|| unsafe { *self.first.add(index as usize * self.stride() as usize) })
     }
 
+    /// Returns an iterator over copies of the elements.
     #[inline(always)]
     pub fn iter(&self) -> Walk<'a, T, IS_ROW> {
         Walk(*self)
     }
 
+    /// Returns the number of elements in the view.
     pub const fn len(&self) -> u32 {
         self.len
     }
 
+    /// Returns whether the view has no elements.
     pub const fn is_empty(&self) -> bool {
         self.len == 0
     }
 
+    /// Returns the distance between neighbours, in elements.
     pub const fn stride(&self) -> u32 {
         if IS_ROW { 1 } else { self.step }
     }
 }
 
 impl<'a, T> RowView32<'a, T> {
+    /// Pairs this row's elements with a column's, or returns `None` if their lengths differ.
     #[inline(always)]
     pub fn zip_exact(self, col: ColView32<'a, T>) -> Option<ZipView32<'a, T>> {
         (self.len == col.len).then_some(ZipView32(self.iter(), col.iter()))

@@ -5,6 +5,7 @@ use crate::thread::ThreadCoord2D32;
 use crate::{DisjointSlice, SpaceLayout};
 use core::marker::PhantomData;
 
+/// The index space in which each thread of a 2-D launch has a rectangle, in rows of `ROW_STRIDE` elements.
 pub enum RowMajorTiles<const ROWS: usize, const COLS: usize, const ROW_STRIDE: usize> {}
 
 /// An index space like [`RowMajorTiles`], but with rows as wide as the array's.
@@ -26,9 +27,11 @@ pub struct Tile<'a, T, const ROWS: usize, const COLS: usize, Space> {
     borrow: PhantomData<(&'a mut T, Space)>,
 }
 
+/// A thread's rectangle, in an array whose width is known at compile time.
 pub type StaticTileMut32<'a, T, const ROWS: usize, const COLS: usize, const ROW_STRIDE: usize> =
     Tile<'a, T, ROWS, COLS, RowMajorTiles<ROWS, COLS, ROW_STRIDE>>;
 
+/// A thread's rectangle, in an array whose width the launch gives.
 pub type RuntimeTileMut32<'a, T, const ROWS: usize, const COLS: usize> =
     Tile<'a, T, ROWS, COLS, RuntimeRowMajorTiles<ROWS, COLS>>;
 
@@ -42,24 +45,29 @@ impl<'a, T, const ROWS: usize, const COLS: usize, Space: SpaceLayout> Tile<'a, T
         (left + COLS <= width && end <= slice.len()).then_some(Self { corner, width, borrow: PhantomData })
     }
 
+    /// Returns an element, with no bounds check.
     #[inline(always)]
     pub fn at(&mut self, row: LocalIndex32<ROWS>, col: LocalIndex32<COLS>) -> InBoundsMut32<'_, T> {
         InBoundsMut32(unsafe { &mut *self.corner.add(row.get() as usize * self.width + col.get() as usize) })
     }
 
+    /// Returns the element at `ROW` and `COL`, which are checked at compile time.
     #[inline(always)]
     pub fn at_const<const ROW: u32, const COL: u32>(&mut self) -> InBoundsMut32<'_, T> {
         self.at(LocalIndex32::constant::<ROW>(), LocalIndex32::constant::<COL>())
     }
 
+    /// Returns `ROWS`.
     pub const fn rows(&self) -> u32 {
         ROWS as u32
     }
 
+    /// Returns `COLS`.
     pub const fn cols(&self) -> u32 {
         COLS as u32
     }
 
+    /// Returns the number of elements in a row of the whole array.
     pub const fn stride(&self) -> u32 {
         self.width as u32
     }
@@ -76,6 +84,7 @@ impl<T, const ROWS: usize, const COLS: usize, const WIDTH: usize>
 }
 
 impl<T, const ROWS: usize, const COLS: usize> DisjointSlice<'_, T, RuntimeRowMajorTiles<ROWS, COLS>> {
+    /// Returns the number of elements in a row.
     #[inline(always)]
     pub fn row_width(&self) -> u32 {
         self.space
