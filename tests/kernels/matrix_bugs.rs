@@ -48,12 +48,6 @@ unsafe fn multiply(d: &mut [f32; 4], a: [u32; 4], b: u64) {
     }
 }
 
-/// Writes a B of 16 by 8 equal elements.
-#[inline(always)]
-unsafe fn broadcast(tile: *mut f16, value: f16) {
-    unsafe { *tile.add(thread::threadIdx_x() as usize) = value };
-}
-
 /// Adds up `steps` products, and halves the sums after each. `x` has the fragments of A, and step `s` has `s + 1` as B.
 #[kernel]
 pub fn by_warpgroup(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSlice<[f32; 4]>) {
@@ -70,7 +64,7 @@ pub fn by_warpgroup(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSli
         };
         for step in 0..steps {
             if bug != 11 {
-                broadcast(tile, (step + 1) as f16);
+                *tile.add(t) = (step + 1) as f16;
             }
             if bug != 4 {
                 fence_proxy_async_shared_cta();
@@ -85,7 +79,7 @@ pub fn by_warpgroup(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSli
                 wgmma_commit_group();
             }
             if bug == 10 {
-                broadcast(tile, 0.0);
+                *tile.add(t) = 0.0;
             }
             match bug {
                 8 => wgmma_wait_group::<1>(),
@@ -108,7 +102,7 @@ pub fn overlapped(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSlice
     let (t, tile) = (thread::threadIdx_x() as usize, (&raw mut TILE).cast::<f16>());
     let mut d = [0.0; 4];
     unsafe {
-        broadcast(tile, 1.0);
+        *tile.add(t) = 1.0;
         fence_proxy_async_shared_cta();
         thread::sync_threads();
         for step in 0..steps / 2 {
@@ -129,5 +123,34 @@ pub fn overlapped(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSlice
     }
     if let Some(o) = out.get_mut(thread::index_1d()) {
         *o = d;
+    }
+}
+
+#[inline(never)]
+unsafe fn multiply_in_memory(d: &mut [f32; 4], a: &[u32; 4], b: u64) {
+    unsafe { multiply(d, *a, b) }
+}
+
+/// Has no bug. Its sums are on the stack, so the compiler loads and stores them around each wgmma.
+#[kernel]
+pub fn spilled(bug: u32, steps: usize, x: &[[u32; 4]], mut out: DisjointSlice<[f32; 4]>) {
+    static mut TILE: SharedArray<f16, 128, 256> = SharedArray::UNINIT;
+    let (t, tile) = (thread::threadIdx_x() as usize, (&raw mut TILE).cast::<f16>());
+    let mut d = [[0.0; 4]; 2];
+    unsafe {
+        *tile.add(t) = 1.0;
+        fence_proxy_async_shared_cta();
+        thread::sync_threads();
+        for step in 0..steps {
+            let rows = x[128 * step + t];
+            wgmma_fence();
+            multiply(&mut d[bug as usize % 2], rows, make_smem_desc(tile.cast()));
+            multiply_in_memory(&mut d[bug as usize % 2], &rows, make_smem_desc(tile.cast()));
+            wgmma_commit_group();
+            wgmma_wait_group::<0>();
+        }
+    }
+    if let Some(o) = out.get_mut(thread::index_1d()) {
+        *o = d[0];
     }
 }

@@ -15,7 +15,7 @@ FRAGMENTS = np.ascontiguousarray(X[coordinates(lambda lane, i: a_element("f16", 
 ROW_SUMS = X.astype(float).sum(-1, keepdims=True).repeat(8, -1)[coordinates(c_element, 128)].reshape(STEPS, 128, 4)
 
 LDMATRIX, MMA, WGMMA = "let a = ldmatrix_x4", "let d = mma", "ptx_asm!("
-FILL, HALVE = "= value }", "d[0] * 0.5"
+FILL, HALVE = "(step + 1) as f16", "d[0] * 0.5"
 
 
 def run(module, name, bug, threads=None, **settings):
@@ -33,6 +33,7 @@ def test_the_kernels_are_right_without_their_bugs(kernels, device):
     weights = np.arange(1, STEPS + 1) * 0.5 ** np.arange(STEPS, 0, -1)
     assert np.array_equal(run(module, "by_warpgroup", 0), np.tensordot(weights, ROW_SUMS, 1))
     assert np.array_equal(run(module, "overlapped", 0), ROW_SUMS.sum(0))
+    assert np.array_equal(run(module, "spilled", 0), 2 * ROW_SUMS.sum(0))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_the_kernels_are_right_without_their_bugs(kernels, device):
         ("by_warpgroup", 7, rk.DataRace, "accumulator is read.*covers only committed", [WGMMA, HALVE]),
         ("by_warpgroup", 8, rk.DataRace, "accumulator is read.*N at most", [WGMMA, HALVE]),
         ("by_warpgroup", 9, rk.DataRace, "accumulator is read.*wgmma_wait_group", [WGMMA, HALVE]),
-        ("by_warpgroup", 10, rk.DataRace, "`TILE.*wgmma_wait_group", [WGMMA, FILL]),
+        ("by_warpgroup", 10, rk.DataRace, "`TILE.*wgmma_wait_group", [WGMMA, "add(t) = 0.0"]),
         ("by_warpgroup", 11, rk.UninitializedRead, "`TILE.*written", [WGMMA]),
         ("overlapped", 1, rk.DataRace, "fragment of A is overwritten.*N at most", [WGMMA, "let even"]),
     ],

@@ -1,16 +1,19 @@
 """Checks that no instruction uses a register while a `wgmma` does, and that a `wgmma.fence` separates the two.
 
 A compiler copies accumulators freely, even in flight, and `ptxas` removes the copies. So a `mov` is no use of a
-register: it passes the register's stamps on to the copy. For the same reason a spill to local memory is allowed.
+register: it passes the register's stamps on to the copy. Accumulators that it keeps on the stack are not followed:
+`ptxas` then waits for each `wgmma` at once.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rustkernel.errors import DataRace, RaceAccess
 from rustkernel.isa.ptx import Instruction
+from rustkernel.simulator.addresses import WINDOWS, is_in_window
+from rustkernel.simulator.ptx import operands
 from rustkernel.simulator.ptx.flow import Code
 from rustkernel.simulator.ptx.groups import Group
 from rustkernel.simulator.ptx.matrix.pipeline import ACCESS, OPERAND, RESULT
@@ -21,7 +24,6 @@ _FENCE_HINT = (
     "Call `wgmma_fence()` before the first wgmma, and again after anything else has used its accumulators or has "
     "written its fragment of A."
 )
-_MEMORY_OPS = ("ld", "ldmatrix")
 
 
 def check_of(instruction: Instruction, code: Code) -> Action | None:
@@ -29,14 +31,20 @@ def check_of(instruction: Instruction, code: Code) -> Action | None:
     if not code.wgmma_registers or instruction.op == "wgmma":
         return None
     reads, writes = (sorted(names & code.wgmma_registers) for names in code.effects(instruction))
-    if instruction.op == "st" and any(word.startswith(("local", "param")) for word in instruction.modifiers):
+    if not reads and not writes:
         return None
     if instruction.op == "mov":
         return (lambda group: _copy(group, reads, writes)) if writes else None
-    # A compiler may sink arithmetic into the branch that needs its result, and so past the fence that follows it.
-    may_have_sunk = instruction.op not in _MEMORY_OPS and instruction not in code.after_wgmma_fence
+    # A compiler may sink arithmetic, or a load of read-only data, into the branch that needs its result. That may take
+    # it past the fence that follows it in the source.
+    is_pinned = instruction.op == "ldmatrix" or "shared" in instruction.name
+    may_have_sunk = not is_pinned and instruction not in code.after_wgmma_fence
+    is_spill = _spill_test(instruction, code)
 
     def check(group: Group) -> None:
+        if is_spill(group):
+            _copy(group, (), writes)
+            return
         pipeline, warps = group.batch.wgmmas, group.warps
         stamps = pipeline.stamp(group.place(instruction))
         if may_have_sunk:
@@ -51,7 +59,7 @@ def check_of(instruction: Instruction, code: Code) -> Action | None:
             register[:, warps] = 0
             register[ACCESS, warps] = stamps
 
-    return check if reads or writes else None
+    return check
 
 
 def issue(group: Group, instruction: Instruction, accumulators: Sequence[str], a_registers: Sequence[str]) -> None:
@@ -75,6 +83,15 @@ def issue(group: Group, instruction: Instruction, accumulators: Sequence[str], a
             _report(group, instruction, latest[ACCESS], is_unfenced, message, ("used", "taken by a wgmma"), _FENCE_HINT)
         for register in registers:
             register[role, warps] = stamp
+
+
+def _spill_test(instruction: Instruction, code: Code) -> Callable[[Group], bool]:
+    """Returns a test of whether an instruction only moves registers to or from the thread's own stack."""
+    spaces = {modifier.split("::")[0] for modifier in instruction.modifiers} & WINDOWS.keys()
+    if instruction.op not in ("ld", "st") or spaces:
+        return lambda group: bool(spaces & {"local", "param"})
+    read_base, offset = operands.address(code, instruction.operands[instruction.op == "ld"], None)
+    return lambda group: bool(is_in_window(read_base(group) + np.uint64(offset % 2**64), "local").all())
 
 
 def _copy(group: Group, sources: Sequence[str], targets: Sequence[str]) -> None:
