@@ -65,6 +65,11 @@ class _Releases:
         is_in_time = acquired[_TIME] >= np.where(earlier >= previous, released_at, earlier)
         return ((earlier < covered) | (earlier == released_at)) & is_in_time & (acquired[_LOCATIONS] & locations != 0)
 
+    def cover_by_latest(self, earlier: Array, acquired_time: Array) -> Array:
+        """Returns whether each access came before its thread's latest release, and that before `acquired_time[i]`."""
+        covered, _, released_at, _ = self._table.take(earlier & THREAD_MASK, 1, mode="clip")
+        return (earlier < covered) & (released_at <= acquired_time)
+
 
 class HappensBefore:
     """Tracks the releases and acquires of one run of a launch."""
@@ -76,6 +81,8 @@ class HappensBefore:
         self._locations: dict[Region | None, Array] = {}
         """For each word of a region: the time and the location bits that a thread acquires by reading it."""
         self._is_used = False
+        self._words: set[tuple[Region | None, int]] = set()
+        """The locations that have been released through, until there are two."""
 
     def begin_batch(self, blocks_before: int, block_count: int) -> None:
         self._blocks_before, self._block_count, self._has_tables = blocks_before, block_count, False
@@ -104,6 +111,8 @@ class HappensBefore:
         if not region and (shortfall := int(words.max()) + 1 - self._locations[None].shape[1]) > 0:
             self._locations[None] = np.pad(self._locations[None], [(0, 0), (0, shortfall)])
         if mode.kind.writes and (mode.releases or self._block_fenced["block"][blocks].any()):
+            if len(self._words) < 2:
+                self._words |= {(region, int(words.min())), (region, int(words.max()))}
             self._release(mode, lanes, stamps, synced_at, bits)
             if region and region not in self._locations:
                 self._locations[region] = np.zeros((2, region.data.size // 4 + 1), np.int64)
@@ -146,6 +155,15 @@ class HappensBefore:
                     by_block_release = by_block.cover(owners // self._threads_per_block, earlier, acquired)
                     is_ordered |= applies & (by_own_release | by_block_release)
         return is_ordered
+
+    def surely_holds(self, earlier: Array, lanes: Array) -> bool:
+        """Whether `lanes[i]` has certainly acquired each access `earlier[i]`.
+
+        While all releases have gone through one atomic, as a lock's do, its time alone says which have been acquired.
+        """
+        if len(self._words) != 1 or not self._has_tables:
+            return False
+        return bool(self._released["device"][0].cover_by_latest(earlier, self._acquired[_TIME, lanes]).all())
 
     def _release(self, mode: AccessMode, lanes: Array, stamps: Array, synced_at: Array, bits: Array) -> None:
         blocks = lanes // self._threads_per_block

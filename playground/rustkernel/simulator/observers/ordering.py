@@ -157,6 +157,8 @@ class Ordering:
 
     def precedes(self, earlier: Array, lanes: Array) -> Array:
         """Returns whether each access `earlier[i]`, by another thread, happens before what `lanes[i]` does next."""
+        if self._happens_before.surely_holds(earlier, lanes):
+            return np.ones(len(lanes), bool)
         others, blocks = (earlier & THREAD_MASK) - self.first_thread, lanes // self.threads_per_block
         is_same_block = others // self.threads_per_block == blocks
         warps, lane_ids = self._warps_and_lane_ids(lanes)
