@@ -1,6 +1,7 @@
 // Each family of asynchronous and cluster instructions, with operands that the tests choose.
 #![allow(unsafe_op_in_unsafe_fn)]
 use cuda_device::async_copy::*;
+use cuda_device::atomic::{AtomicOrdering, BlockAtomicU32};
 use cuda_device::barrier::*;
 use cuda_device::shared::cvta_generic_to_shared_offset;
 use cuda_device::tma::*;
@@ -325,5 +326,49 @@ pub unsafe fn ping_pong(rounds: u32, out: *mut u32) {
     if side == 0 {
         ptx_asm!("bar.sync 1, 256;", clobber("memory"));
         *out.add(128 * thread::blockIdx_x() as usize + t) = *row.add(t);
+    }
+}
+
+/// Each block reads its neighbour's word. Without `starts` and `ends`, the neighbour may not be running by then.
+#[kernel]
+#[cluster_launch(2, 1, 1)]
+pub unsafe fn neighbours(starts: bool, ends: bool, out: *mut u32) {
+    let (word, rank) = (shared!(WORD: [u32; 1], 4), cluster::block_rank());
+    if starts {
+        cluster::cluster_sync();
+    }
+    *cluster::map_shared_rank_mut(word, rank ^ 1) = rank;
+    if ends {
+        cluster::cluster_sync();
+        *out.add(rank as usize) = *word;
+    }
+}
+
+/// The first lane of each warp runs its own steps, of which each is a warp, an action and an operand.
+///
+/// A flag is an mbarrier or an atomic. It is set once, and a wait for it comes later in the steps than that.
+#[kernel]
+pub unsafe fn handovers(steps: &[[u32; 3]], uses_mbarriers: bool, out: *mut u32) {
+    let (cells, flags) = (shared!(CELLS: [u32; 32], 4), shared!(FLAGS: [u64; 128], 8));
+    if uses_mbarriers {
+        mbarrier_init(flags.add(tid()).cast(), 1);
+    } else {
+        *flags.add(tid()) = 0;
+    }
+    if tid() < 32 {
+        *cells.add(tid()) = 0;
+    }
+    thread::sync_threads();
+    for &[owner, action, operand] in steps {
+        let (cell, flag) = (cells.add(operand as usize % 32), flags.add(operand as usize));
+        match action {
+            _ if tid() != 32 * owner as usize => {}
+            0 => *out.add(tid()) += *cell,
+            1 => *cell = thread::threadIdx_x() + 1,
+            2 if uses_mbarriers => _ = mbarrier_arrive(flag.cast()),
+            2 => BlockAtomicU32::from_ptr(flag.cast()).store(1, AtomicOrdering::Release),
+            _ if uses_mbarriers => while !mbarrier_try_wait_parity(flag.cast(), 0) {},
+            _ => while BlockAtomicU32::from_ptr(flag.cast()).load(AtomicOrdering::Acquire) == 0 {},
+        }
     }
 }

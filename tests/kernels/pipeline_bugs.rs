@@ -483,6 +483,77 @@ pub unsafe fn stage_released_before_the_wgmma_wait(x: &[u32], rows: Map, out: *m
     }
 }
 
+/// One thread may release what its warpgroup read before a wgmma, but not what it reads after.
+#[kernel]
+pub unsafe fn scale_read_after_the_wgmma(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let ((tile, full, empty), scales, mut sums) = (ring(1), shared!(SCALES: [u32; 128]), zero_accumulator());
+    if tid() < 128 {
+        fill(tile, ONES);
+        fence_proxy_async_shared_cta();
+    }
+    sync_threads();
+    for row in 0..2 {
+        if tid() == 128 {
+            wait(empty, row as u32 ^ 1);
+            mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
+            load(scales.cast(), rows, 0, row, full); // fault
+        } else if tid() < 128 {
+            wait(full, row as u32);
+            let early = if FIXED { *scales.add(tid()) } else { 0 };
+            wgmma_fence();
+            wgmma_mma_m64n64k16_f32_bf16(&mut sums, operand(tile), operand(tile));
+            wgmma_commit_group();
+            wgmma_wait_group::<0>();
+            *out.add(tid()) += sums[0][0] as u32 * if FIXED { early } else { *scales.add(tid()) }; // fault
+            if tid() == 0 {
+                mbarrier_arrive(empty);
+            }
+        }
+    }
+}
+
+/// One lane may release what its warp has read with `ldmatrix`.
+#[kernel]
+pub unsafe fn stage_released_before_ldmatrix(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let (tile, full, empty) = ring(1);
+    for row in 0..2 {
+        if tid() == 32 {
+            wait(empty, row as u32 ^ 1);
+            mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
+            load(tile.cast(), rows, 0, row, full); // fault
+        } else if tid() < 32 {
+            wait(full, row as u32);
+            cuda_device::warp::sync_mask(u32::MAX);
+            if !FIXED && tid() == 0 {
+                mbarrier_arrive(empty);
+            }
+            *out.add(tid()) += cuda_device::wmma::ldmatrix_x1(tile.add(tid() % 8 * 4)); // fault
+            if FIXED && tid() == 0 {
+                mbarrier_arrive(empty);
+            }
+        }
+    }
+}
+
+/// A block that has waited for a multicast may exit with no cluster barrier.
+#[kernel]
+#[cluster_launch(2, 1, 1)]
+pub unsafe fn receiver_leaves_before_the_multicast(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let ((tile, full, _), rank) = (ring(1), cluster::block_rank());
+    if tid() == 0 {
+        mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
+    }
+    cluster_sync();
+    if tid() == 0 && rank == 0 {
+        cp_async_bulk_tensor_2d_g2s_multicast(tile.cast(), rows, 0, 0, full, 0b11); // fault
+    }
+    if FIXED || rank == 0 {
+        sync_threads();
+        wait(full, 0);
+        *out.add(128 * rank as usize + tid()) = *tile.add(tid());
+    }
+}
+
 #[kernel]
 pub unsafe fn named_barrier_counts_too_many(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
     let tile = shared!(TILE: [u32; 128]);

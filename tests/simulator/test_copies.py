@@ -215,7 +215,7 @@ def test_a_tensor_load_that_a_gpu_would_refuse_is_a_fault(at, offset, message, h
 def test_a_tensor_store_that_a_gpu_would_refuse_is_a_fault():
     array, x, module = np.zeros((8, 32), "f4"), np.zeros(WORDS, "u4"), hopper("copies")
     store, writable = module.tensor_store[1, 128].on("sim"), rk.tensor_map(array, (8, 8), mutable=True)
-    with pytest.raises(rk.MemoryFault, match="mutable=True"):
+    with pytest.raises(rk.ArgumentError, match="mutable=True"):
         store(rk.tensor_map(array, (8, 8)), np.zeros(2, "i4"), 0, x)
     with pytest.raises(rk.MemoryFault, match="negative coordinate"):
         store(writable, np.array([0, -1], "i4"), 0, x)
@@ -237,3 +237,59 @@ def test_a_trace_counts_the_traffic_and_the_conflicts_of_copies():
     tensor_map = rk.tensor_map(np.zeros((6, 64), "u4"), (8, 16), 64)
     trace = module.tensor_load[1, 128].trace(tensor_map, np.array([4, 0], "i4"), 0, 512, out)
     assert counts(trace, "2d_g2s(to") == (6 * 3, 0)
+
+
+@pytest.mark.parametrize(
+    ("starts", "ends", "message"), [(False, True, "may not have started"), (True, False, "may exit")]
+)
+def test_using_a_block_that_may_not_be_running_gives_a_warning(starts, ends, message):
+    with pytest.warns(UserWarning, match=message) as caught:
+        hopper("copies").neighbours[2, 1].on("sim")(starts, ends, out := np.array([1, 0], "u4"))
+    assert out.tolist() == [1, 0] and len(caught) == 1 and "cluster_sync()" in str(caught[0].message)
+
+
+READ, WRITE, RELEASE, ACQUIRE = range(4)
+
+
+def random_handovers(rng):
+    """Returns steps in which each access is handed what it needs, except that one wait may have been left out."""
+    steps, last_users, flag = [], set(), 0
+    for _ in range(7):
+        action = rng.choice([READ, WRITE])
+        users = set(rng.choice(4, 1 if action == WRITE else rng.integers(1, 5)).tolist())
+        for earlier in last_users:
+            steps += [[earlier, RELEASE, flag], *([user, ACQUIRE, flag] for user in users - {earlier})]
+            flag += 1
+        steps, last_users = steps + [[user, action, 0] for user in users], users
+    waits = [number for number, step in enumerate(steps) if step[1] == ACQUIRE]
+    return np.delete(np.array(steps, "u4"), rng.choice(waits), 0)
+
+
+def has_race(steps):
+    """Tracks the set of earlier steps that each warp knows."""
+    known, released, accesses = [set() for _ in range(4)], {}, []
+    for number, (warp, action, operand) in enumerate(steps.tolist()):
+        if action == RELEASE:
+            released[operand] = set(known[warp])
+        elif action == ACQUIRE:
+            known[warp] |= released[operand]
+        elif any(WRITE in (action, kind) and earlier not in known[warp] for earlier, kind in accesses):
+            return True
+        else:
+            accesses.append((number, action))
+        known[warp].add(number)
+    return False
+
+
+@pytest.mark.parametrize("uses_mbarriers", [False, True])
+def test_repeated_handovers_get_the_brute_force_verdict(uses_mbarriers):
+    rng, verdicts, kernel = np.random.default_rng(0), [], hopper("copies").handovers[1, 128].on("sim")
+    for _ in range(25):
+        verdicts.append(has_race(steps := random_handovers(rng)))
+        try:
+            kernel(steps, uses_mbarriers, np.zeros(128, "u4"))
+        except rk.DataRace:
+            assert verdicts[-1], steps
+        else:
+            assert not verdicts[-1], steps
+    assert 5 < sum(verdicts) < 20

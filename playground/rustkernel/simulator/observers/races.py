@@ -147,10 +147,11 @@ class RaceCheck(Observer):
         for component in mode.components:
             if taint := self._check(shadow, ScalarAccess(event, component, stamp)):
                 by_component = (by_component or {}) | {component: taint}
-        if mode.engine:
+        # A copy's signal is complete when its data is, so only the data is recorded.
+        if mode.engine and not mode.is_mbarrier:
             shadow.in_flight = shadow.in_flight or InFlight(region, self._ordering, mode.size)
             self._record_issue(shadow, shadow.in_flight, event, stamp)
-        elif self._lifetimes and region.space == "shared":
+        elif self._lifetimes and not mode.engine and region.space == "shared":
             self._lifetimes.record(event, stamp)
         return by_component
 

@@ -22,11 +22,12 @@ def _is_explicit_cluster(group: Group) -> int:
 
 
 def _grid_workspace(group: Group) -> int:
-    """The driver passes this address in two registers, which only a grid's barrier reads."""
-    if not (workspace := group.batch.launch.grid_workspace):
+    """The driver passes this address in two registers, for the atomics of a grid's barrier."""
+    launch = group.batch.launch
+    if not launch.grid_workspace and "atom" in launch.image.ops(launch.entry):
         message = "a grid's barrier needs a cooperative launch, and without one it uses a null pointer"
         raise BadAccess(message, "Put #[cooperative_launch] on the kernel.", 0)
-    return workspace.base
+    return launch.grid_workspace.base if launch.grid_workspace else 0
 
 
 _VALUES: dict[str, Callable[[Group], Array | int]] = {

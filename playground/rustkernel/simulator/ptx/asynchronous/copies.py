@@ -61,7 +61,7 @@ class Destination:
             chosen = starts[positions][copies] + steps
             units, values = units.take(chosen)._replace(ranks=ranks[copies]), values[chosen]
         selection, writes = (
-            mbarrier_ops.select(group, self._mbarrier, signals),
+            mbarrier_ops.select(group, self._mbarrier, signals, self._engine),
             self._writes(group, units, values, kind),
         )
         owners = selection.each("block")

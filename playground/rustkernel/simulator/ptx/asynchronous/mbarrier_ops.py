@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from rustkernel.errors import BarrierDivergence, UninitializedRead
-from rustkernel.simulator.access_modes import PLAIN_WRITE, AccessKind, AccessMode
+from rustkernel.simulator.access_modes import PLAIN_WRITE, AccessKind, AccessMode, Engine
 from rustkernel.simulator.events import AccessEvent, SyncEvent
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.ptx import memory_operands, operands
@@ -30,11 +30,11 @@ def decode(form: Form, code: Code) -> Action:
     return _TABLE[form.need(*_TABLE)](form, code)
 
 
-def select(group: Group, address: Address, units: Units | None = None) -> Selection:
-    """Returns the mbarriers at an address. Raises if one has not been initialised."""
+def select(group: Group, address: Address, units: Units | None = None, engine: Engine = "") -> Selection:
+    """Returns the mbarriers at an address, for a thread or for a copy. Raises if one has not been initialised."""
     units, by_address = units or address.first_units(group), group.batch.unit(Mbarriers).by_address
     barriers, numbers, place = list[Mbarrier](), np.empty(len(units.positions), np.int64), None
-    for span in _locate(group, address, _USES, units):
+    for span in _locate(group, address, _USES._replace(engine=engine), units):
         event, place = span.event, span.event.place
         distinct, firsts, inverse = np.unique(span.index[:, 0], return_index=True, return_inverse=True)
         numbers[span.chosen] = inverse + len(barriers)

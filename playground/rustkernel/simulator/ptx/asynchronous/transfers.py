@@ -56,8 +56,8 @@ class Transfers:
     def __init__(self, batch: Batch) -> None:
         self._batch, self._monitor = batch, batch.monitor
         self._tickets = itertools.count(1)
-        self._queues: dict[str, list[_Grouped]] = collections.defaultdict(list)
-        """By engine, the accesses that some lane has yet to wait for."""
+        self._queues: dict[tuple[str, bool], list[_Grouped]] = collections.defaultdict(list)
+        """By engine and by whether they write, the accesses that some lane has yet to wait for."""
         self._committed: dict[str, Array] = collections.defaultdict(lambda: np.zeros(batch.lanes.size, np.int64))
         """By engine, the number of groups that each lane has committed."""
 
@@ -68,21 +68,27 @@ class Transfers:
 
     def issue_in_group(self, access: Access) -> Taints | None:
         """Like `add_to_group`, for a caller that tracks the taint of the values that are read."""
-        engine, lanes = access.span.event.mode.engine, access.span.event.lanes
-        self._queues[engine].append(_Grouped(access, self._committed[engine][lanes], np.ones(len(lanes), bool)))
+        mode, lanes = access.span.event.mode, access.span.event.lanes
+        entry = _Grouped(access, self._committed[mode.engine][lanes], np.ones(len(lanes), bool))
+        self._queues[mode.engine, mode.kind.writes].append(entry)
         return self._issue(access)
 
     def commit(self, engine: str, group: Group) -> None:
         self._committed[engine][group.lanes] += 1
+        if engine == "wgmma":
+            # A wgmma cannot end until all its threads have issued it, and so have done what came before.
+            lanes = group.lanes.reshape(-1)
+            self._monitor.publish("on_release", SyncEvent(lanes, self._warpgroup_channels(lanes)))
 
     def wait(self, engine: str, group: Group, most_pending: int, only_reads: bool = False) -> None:
         """Completes all but the latest `most_pending` groups of each lane."""
         limits = np.zeros(self._batch.lanes.size, np.int64)
         limits[group.lanes] = self._committed[engine][group.lanes] - most_pending
-        for entry in self._queues[engine]:
-            if not only_reads or entry.access.values is None:
+        for writes in (False,) if only_reads else (False, True):
+            queue = self._queues[engine, writes]
+            for entry in queue:
                 self._complete_units(entry, entry.groups < limits[entry.access.span.event.lanes])
-        self._prune(engine)
+            _prune(queue)
         if engine == "wgmma":
             # Any one thread of a warpgroup may release a stage, with no barrier after its wait.
             lanes = group.lanes.reshape(-1)
@@ -113,14 +119,16 @@ class Transfers:
 
     def arrive_later(self, selection: Selection) -> None:
         """Makes each lane arrive at its mbarrier when all the `cp.async` copies that it has issued are complete."""
-        mbarriers, entries = self._batch.unit(Mbarriers), list(self._queues["cp.async"])
+        mbarriers, queues = self._batch.unit(Mbarriers), [self._queues["cp.async", writes] for writes in (False, True)]
+        entries = list(itertools.chain(*queues))
 
         def finish() -> None:
             is_arriving = np.zeros(self._batch.lanes.size, bool)
             is_arriving[selection.lanes] = True
             for entry in entries:
                 self._complete_units(entry, is_arriving[entry.access.span.event.lanes])
-            self._prune("cp.async")
+            for queue in queues:
+                _prune(queue)
             mbarriers.arrive(selection, np.ones(len(selection.lanes), np.int64), None, drops=False, is_relaxed=False)
 
         mbarriers.in_flight.append(finish)
@@ -150,9 +158,6 @@ class Transfers:
     def _first_channel(self) -> int:
         return self._batch.new_channels(self._batch.lanes.size // 32 + 1)
 
-    def _prune(self, engine: str) -> None:
-        self._queues[engine] = [entry for entry in self._queues[engine] if entry.is_pending.any()]
-
     def _complete(self, access: Access, units: Array | slice, channels: Array | None) -> None:
         self._store(access, units)
         self._monitor.publish("on_completion", CompletionEvent(access.span.event, units, channels))
@@ -176,6 +181,10 @@ class Transfers:
             message = f"block {batch.block_index(owner)} exits while this copy is still writing to its shared memory"
             hint = f"Let that block wait for the copy. {EXITED_HINT}"
             raise self._monitor.fault(MemoryFault, message, selection.place, lane, hint)
+
+
+def _prune(queue: list[_Grouped]) -> None:
+    queue[:] = [entry for entry in queue if entry.is_pending.any()]
 
 
 def _use_at_once(access: Access, read_taints: Taints | None) -> None:

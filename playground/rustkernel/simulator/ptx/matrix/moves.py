@@ -11,6 +11,7 @@ import numpy as np
 
 from rustkernel.isa import ptx
 from rustkernel.simulator import taints
+from rustkernel.simulator.events import WarpBarrierEvent
 from rustkernel.simulator.grid import WARP
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.ptx.flow import Code
@@ -21,6 +22,7 @@ from rustkernel.simulator.ptx.matrix.fragments import Fragment, Matrices
 from rustkernel.simulator.ptx.matrix.layouts import Layout
 from rustkernel.simulator.ptx.memory_operands import MemoryOperand, Part
 from rustkernel.simulator.ptx.operands import Action
+from rustkernel.simulator.ptx.warps import FULL_MASK
 from rustkernel.simulator.regions import Array
 from rustkernel.simulator.taints import NO_CAUSE, Taint
 
@@ -84,6 +86,10 @@ def load(form: Form, code: Code) -> Action:
         may_be_tainted = group.batch.spills or any(part.taints for part in parts)
         taint = _loaded_taint(rows.operand, givers, parts) if may_be_tainted else None
         fragment.write(group, Matrices("b16", loaded.view(np.uint16), taint))
+        if "mbarrier" in group.batch.launch.image.ops(group.batch.launch.entry):
+            # The warp makes this load as one, so any of its lanes may release the stage afterwards.
+            lanes = group.lanes.reshape(-1)
+            group.batch.monitor.publish("on_warp_barrier", WarpBarrierEvent(lanes, np.full(len(lanes), FULL_MASK)))
 
     return load_matrices
 
