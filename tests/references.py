@@ -69,7 +69,7 @@ def add(name, types, function, mode="rn"):
         rounded = decode(types[0], encode(types[0], result, mode))
         if ".ftz" in name:
             # The manual does not say whether a result is flushed before it is rounded or after.
-            if flush(types[0], rounded) and math.isfinite(rounded) and abs(result) < abs(rounded) == 2.0**-126:
+            if flush(types[0], rounded) and math.isfinite(rounded) and not flush(types[0], result):
                 return None
             rounded = flush(types[0], rounded)
         return encode(types[0], (min(rounded, 1.0) if rounded > 0 else 0.0) if ".sat" in name else rounded)
@@ -219,7 +219,11 @@ def _floats(kind):
 
 
 def _on_halves(single):
-    return lambda *pairs: single(*(pair >> 16 for pair in pairs)) << 16 | single(*(pair & 0xFFFF for pair in pairs))
+    def on_pairs(*pairs):
+        high, low = (single(*(pair >> shift & 0xFFFF for pair in pairs)) for shift in (16, 0))
+        return None if None in (high, low) else high << 16 | low
+
+    return on_pairs
 
 
 def _conversions():

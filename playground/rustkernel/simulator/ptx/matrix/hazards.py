@@ -46,7 +46,7 @@ def check_of(instruction: Instruction, code: Code) -> Action | None:
             _copy(group, (), writes)
             return
         pipeline, warps = group.batch.wgmmas, group.warps
-        stamps = pipeline.stamp(group.place(instruction))
+        stamps: Array = pipeline.stamp(group.place(instruction))
         if may_have_sunk:
             stamps = np.where(pipeline.waited[warps] > pipeline.fenced[warps], stamps, 0)
         for name in reads:

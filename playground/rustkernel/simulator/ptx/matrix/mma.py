@@ -15,10 +15,10 @@ from rustkernel.simulator.ptx.operands import Action
 def decode(form: Form, code: Code) -> Action:
     product = Product.of(form)
     operands = zip(form.instruction.operands, product.kinds, _layouts(form, product), strict=True)
-    d, *sources = (Fragment(code, *operand, is_result=not number) for number, operand in enumerate(operands))
+    d, a, b, c = (Fragment(code, *operand, is_result=not number) for number, operand in enumerate(operands))
 
     def multiply(group: Group) -> None:
-        result = product.compute(*(source.read(group) for source in sources))
+        result = product.compute(a.read(group), b.read(group), c.read(group))
         d.write(group, result)
         for on_matrix in group.batch.monitor.subscribers.on_matrix:
             count = result.bits.size // (product.shape.m * product.shape.n)

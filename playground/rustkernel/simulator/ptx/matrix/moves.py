@@ -24,7 +24,7 @@ from rustkernel.simulator.ptx.memory_operands import MemoryOperand, Part
 from rustkernel.simulator.ptx.operands import Action
 from rustkernel.simulator.ptx.warps import FULL_MASK
 from rustkernel.simulator.regions import Array
-from rustkernel.simulator.taints import NO_CAUSE, Taint
+from rustkernel.simulator.taints import NO_CAUSE, Origin, Taint
 
 _ROW_WORDS = 4
 _ROW = np.dtype("V16")
@@ -134,7 +134,7 @@ def _stack(form: Form) -> tuple[int, Layout]:
 
 def _loaded_taint(operand: MemoryOperand, givers: Group, parts: list[Part]) -> Taint | None:
     """Returns the taint of each element of the rows that have been read."""
-    shape, origins = (givers.lanes.size, _ROW_WORDS), {}
+    shape, origins = (givers.lanes.size, _ROW_WORDS), dict[int, Origin]()
     words, causes = np.zeros(shape, np.uint32), np.full(shape, NO_CAUSE)
     for word in range(_ROW_WORDS):
         if taint := taints.union(operand.loaded_taint(givers, part, word) for part in parts):

@@ -18,7 +18,7 @@ from rustkernel.simulator.ptx.forms import Form, unsigned
 from rustkernel.simulator.ptx.matrix import elements
 from rustkernel.simulator.ptx.matrix.fragments import Matrices
 from rustkernel.simulator.regions import Array
-from rustkernel.simulator.taints import NO_CAUSE, Taint
+from rustkernel.simulator.taints import NO_CAUSE, Origin, Taint
 
 _SHAPE = re.compile(r"m(\d+)n(\d+)k(\d+)")
 _F32_PRECISION = np.uint64(2**64 - 2**29)
@@ -106,7 +106,7 @@ def _taint(a: Matrices, b: Matrices, c: Matrices, kind: str) -> Taint | None:
     """A tainted element of A taints its row of D, and one of B its column."""
     if not (a.taint or b.taint or c.taint):
         return None
-    causes, origins = np.full(c.bits.shape, NO_CAUSE), {}
+    causes, origins = np.full(c.bits.shape, NO_CAUSE), dict[int, Origin]()
     for taint, axis in ((a.taint, -1), (b.taint, -2), (c.taint, ())):
         if taint:
             causes = np.minimum(causes, taint.causes.min(axis, keepdims=True))
