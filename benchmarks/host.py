@@ -93,7 +93,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["RUSTKERNEL_CACHE"]:
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         pair = lambda: seconds(edit_rust), lambda: seconds(edit_cuda)
-        compare("edit to PTX, rustc and NVRTC", *pair, 41, speed=False, target="at most 2.5×")
+        compare("edit to PTX, rustc and NVRTC", *pair, 41, speed=False, target="at most 2×")
         cached_cell()
         extension()
         simulator()

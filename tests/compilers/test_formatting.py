@@ -44,7 +44,8 @@ def test_the_gpu_gives_the_simulators_messages(monkeypatch):
 
 
 def test_formatting_needs_no_calls():
-    assert not re.search(r"\bcall\b", str(build("formats").panics.ptx))
+    calls = re.findall(r"\bcall\b[^;]*", str(build("formats").panics.ptx))
+    assert [call for call in calls if "__rustkernel_print" not in call] == []
 
 
 def test_dbg_prints_a_line_for_each_value_and_returns_it(device):
@@ -76,3 +77,8 @@ def test_each_line_is_whole_when_the_log_is_full(device):
 def test_a_value_with_too_many_items_ends_in_an_ellipsis(device):
     printed = build("formats").prints_too_much[1, 1](np.ones((20, 50), "f4")).printed
     assert re.fullmatch(r".* x = \[(\[(1\.0, ){49}1\.0\], ){9}\[(1\.0, )+(1\.0)?…\]\]\n", printed)
+
+
+def test_gpu_printf_takes_debug_placeholders(device):
+    printed = build("formats").prints_with_debug[1, 1](X).printed
+    assert printed == "{0.50} [0.5, -1234.5]% (4, [true]) 0xff true\n{:?} 3.0\n"

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rustkernel as rk
+from rustkernel.compilers.rustc import standby
 from rustkernel.compilers.rustc.llvm import backend, helper
 from rustkernel.compilers.rustc.llvm.passes import copies
 from rustkernel.errors import Interrupted
@@ -120,3 +121,15 @@ def test_a_pass_that_breaks_the_ir_is_named(monkeypatch):
     monkeypatch.setattr(copies, "widen", lambda module: module.kernels[0].blocks[0].terminator.erase())
     with pytest.raises(rk.CompileError, match="the pass `wide-copies` has made invalid IR"):
         rk.compile(storing(9))
+
+
+def test_a_waiting_rustc_is_used_unless_it_has_died_or_has_an_old_environment(monkeypatch):
+    text = storing('env!("NUMBER").len() as u32')
+    for length in (71, 72):
+        monkeypatch.setenv("NUMBER", "x" * length)
+        assert f", {length};" in rk.compile(text).k.ptx
+    waiting = standby._waiting[0].rustc
+    assert compiles(20) and waiting.returncode == 0
+    standby._waiting[0].rustc.kill()
+    standby._waiting[0].rustc.wait()
+    assert compiles(21)

@@ -90,3 +90,10 @@ pub fn prints(x: &[f32], out: &mut [u32]) {
 pub fn prints_too_much(x: &[[f32; 50]]) {
     dbg!(x);
 }
+
+#[cuda_device::kernel]
+pub fn prints_with_debug(x: &[f32]) {
+    let pair = (x.len(), [true]);
+    cuda_device::gpu_printf!("{{{:.2f}}} {:?}% {pair:?} {:#x} {}\n", x[0], &x[..2], 255, Some(1).is_some());
+    cuda_device::gpu_printf!("{{:?}} {:.1f}\n", x[3]);
+}

@@ -26,6 +26,8 @@ MAX_ENTRIES = 2000
 _ENTRY = re.compile(r"[0-9a-f]{64}\.rkm")
 _DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
 _ABANDONED_DRAFT_SECONDS = 3600
+_sizes: dict[str, int] = {}
+"""The size of each entry that this process has seen, by its file's name."""
 
 # The parts of rustkernel that shape an artifact. A test checks this list against what the compilers import.
 _SHAPING_CODE = {
@@ -76,7 +78,9 @@ def put(key: str, artifact: Artifact) -> None:
         storage.write_atomically(path := folder / f"{key}.rkm", storage.encode([artifact]))
         with contextlib.suppress(FileNotFoundError):
             _mark_used(path)
-        _evict()
+        _sizes.pop(path.name, None)
+        if _may_need_eviction(folder):
+            _evict()
     except OSError as error:
         advice = f"Modules cannot be cached in {folder}: {error.strerror}. Set RUSTKERNEL_CACHE to a writable folder."
         warnings.warn(advice, stacklevel=1)
@@ -117,14 +121,30 @@ def _mark_used(path: Path) -> None:
     os.utime(path, ns=(time.time_ns(),) * 2)
 
 
+def _may_need_eviction(folder: Path) -> bool:
+    """Reading the status of every entry would add a third to an edit's time, so each size is read only once."""
+    names = os.listdir(folder)
+    entries = list(filter(_ENTRY.fullmatch, names))
+    for name in entries:
+        if name not in _sizes:
+            with contextlib.suppress(FileNotFoundError):
+                _sizes[name] = (folder / name).stat().st_size
+    used_bytes = sum(_sizes.get(name, 0) for name in entries)
+    return used_bytes > MAX_BYTES or len(entries) > MAX_ENTRIES or any(map(_DRAFT.fullmatch, names))
+
+
 def _evict() -> None:
-    """Deletes the least recently used entries that exceed the limits, and the drafts of writers that were killed."""
+    """Deletes the least recently used entries, and the drafts of writers that were killed.
+
+    A tenth of each limit is left free, so that the next entries need no eviction.
+    """
+    _sizes.clear()
     evicted = [path for path, status in _files(_DRAFT) if status.st_mtime < time.time() - _ABANDONED_DRAFT_SECONDS]
     used_bytes = 0
     for index, (path, status) in enumerate(sorted(_files(_ENTRY), key=lambda entry: -entry[1].st_mtime_ns)):
         used_bytes += status.st_size
         # The newest entry stays, however large it is.
-        if index > 0 and (used_bytes > MAX_BYTES or index >= MAX_ENTRIES):
+        if index > 0 and (used_bytes > 0.9 * MAX_BYTES or index >= 0.9 * MAX_ENTRIES):
             evicted.append(path)
     for path in evicted:
         Path(path).unlink(missing_ok=True)

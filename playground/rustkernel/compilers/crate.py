@@ -20,7 +20,8 @@ from rustkernel.toolchain.process import Result
 # The prefixes that the `#[kernel]` and `#[constant]` macros add to the user's names.
 _GENERATED_PREFIX = re.compile(r"(?:cuda_oxide_[a-z_\d]*?[\da-f]{8}_)+|__rustkernel_(?:entry|const)_")
 _PANIC_MESSAGE = re.compile(r"panicked at [^\n]*\n(.*?)(?:\nstack backtrace|\nnote:|\n\{|\Z)", re.S)
-_DEP_INFO = "inputs.d"
+_DEP_INFO = "cell.d"
+"""This is also the name that rustc would choose."""
 
 
 class Crate:

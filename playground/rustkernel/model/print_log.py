@@ -8,6 +8,7 @@ from collections.abc import Callable
 from rustkernel.model import messages
 from rustkernel.model.record_layouts import (
     PRINT_CAPACITY_BYTES,
+    PRINT_DBG_TAG,
     PRINT_HEADER_BYTES,
     PRINT_MAX_ITEMS,
     PRINT_MESSAGE_TAG,
@@ -39,7 +40,10 @@ def read(address: int, peek: Peek) -> str:
         position += _RECORD_HEADER.size
         arguments = log[position : position + size]
         if format_address == PRINT_MESSAGE_TAG:
-            texts.append(_dbg_line(arguments, peek, read_string))
+            texts.append(_message(arguments, peek, read_string))
+        elif format_address == PRINT_DBG_TAG:
+            indices = _COORDINATES.unpack_from(arguments)
+            texts.append(f"block {indices[:3]}, thread {indices[3:]}: {_message(arguments, peek, read_string)}\n")
         else:
             texts.append(_PrintfCall(arguments, read_string).format(read_string(format_address)))
         position += size + -size % 8
@@ -49,13 +53,11 @@ def read(address: int, peek: Peek) -> str:
     return text
 
 
-def _dbg_line(record: bytes, peek: Peek, read_string: Callable[[int], str]) -> str:
-    coordinates = _COORDINATES.unpack_from(record)
+def _message(record: bytes, peek: Peek, read_string: Callable[[int], str]) -> str:
     saved = struct.iter_unpack("<QQQ", record[_COORDINATES.size :])
     items = [messages.Item(read_string(kind), first, second) for first, second, kind in saved if kind]
     is_cut_short = len(items) == PRINT_MAX_ITEMS and items[-1].text != "end"
-    text = messages.assemble(items, peek, is_cut_short=is_cut_short)
-    return f"block {coordinates[:3]}, thread {coordinates[3:]}: {text}\n"
+    return messages.assemble(items, peek, is_cut_short=is_cut_short)
 
 
 def _read_c_string(peek: Peek, start: int) -> str:

@@ -33,15 +33,16 @@ The header is two u64 values: the bytes of records that threads have reserved, a
 A record is the address of the format string and the size of the arguments, as two u64 values, and then the arguments,
 padded to a multiple of 8 bytes.
 
-For `dbg!`, PRINT_MESSAGE_TAG stands in for the format string. The arguments are then the x, y and z of the block and of
-the thread, as six u32 values, and the items of the message. Each is two u64 values and the address of its kind, which
-is a C string.
+For a message in Rust's own format, one of the two tags below stands in for the format string. The arguments are then
+the x, y and z of the block and of the thread, as six u32 values, and the items of the message. Each is two u64 values
+and the address of its kind, which is a C string.
 """
 PRINT_HEADER_BYTES = 16
 PRINT_CAPACITY_BYTES = 1 << 18
 """The space for records, after the header."""
 PRINT_BYTES = PRINT_HEADER_BYTES + PRINT_CAPACITY_BYTES
 PRINT_MESSAGE_TAG = 1
+PRINT_DBG_TAG = 2
 PRINT_ITEM_BYTES = 24
 PRINT_MAX_ITEMS = 1024
 """The most items of one message that are saved."""

@@ -94,7 +94,19 @@ def start(
             child.wait()
             # Input that an interrupt left unsent would fail again when the pipe is closed.
             with contextlib.suppress(BrokenPipeError):
-                cast(IO[str], child.stdin).close()
+                if child.stdin:
+                    child.stdin.close()
+
+
+def send(child: "subprocess.Popen[str]", stdin: str) -> bool:
+    """Gives a started program all of its input, without waiting for it. Returns False if the program has ended."""
+    pipe, child.stdin = cast(IO[str], child.stdin), None
+    try:
+        with pipe:
+            pipe.write(stdin)
+    except BrokenPipeError:
+        return False
+    return True
 
 
 @contextlib.contextmanager

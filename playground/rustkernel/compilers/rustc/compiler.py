@@ -13,7 +13,7 @@ import dataclasses
 from pathlib import Path
 
 from rustkernel.compilers.crate import Crate
-from rustkernel.compilers.rustc import crashes, oxide_differences, text_operands, unproved
+from rustkernel.compilers.rustc import crashes, oxide_differences, standby, text_operands, unproved
 from rustkernel.compilers.rustc.llvm import client, helper, switches
 from rustkernel.compilers.rustc.llvm.job import Job, Libraries, Output
 from rustkernel.compilers.simt import layouts, pipeline
@@ -26,6 +26,8 @@ _FLAGS = (
     # Inline PTX must use named labels, because PTX has no numbered ones. Braces keep those labels from clashing.
     "-Anamed_asm_labels",
 )
+# A crash would leave a report in rustc's working folder.
+_VARIABLES = {"RUSTC_ICE": "0"}
 
 
 def build(request: Request) -> Artifact:
@@ -33,14 +35,23 @@ def build(request: Request) -> Artifact:
     device_crates = crates.find_or_build(toolchain)
     dependencies = crates.find_or_build_dependencies(toolchain, request.dependencies) if request.dependencies else None
     with scratch.folder() as folder, contextlib.ExitStack() as running:
-        crate, environment = Crate(request), toolchain.environment()
-        command = [str(toolchain.rustc), *crate.write(folder), f"--target={crates.TARGET}", *crates.FLAGS, *_FLAGS]
+        crate, environment = Crate(request), toolchain.environment() | _VARIABLES
+        root, *flags = crate.write(folder)
+        command = [
+            str(toolchain.rustc),
+            str(folder / root),
+            *flags,
+            f"--target={crates.TARGET}",
+            *crates.FLAGS,
+            *_FLAGS,
+        ]
         command += device_crates.arguments() + (dependencies.arguments() if dependencies else [])
 
         def expand_macros() -> str:
             return process.run([*command, "-Zunpretty=expanded"], env=environment, cwd=folder).stdout
 
-        rustc = running.enter_context(process.start([*command, "--emit=llvm-ir=-"], env=environment, cwd=folder))
+        outputs = "--emit=dep-info,llvm-ir=-", f"--out-dir={folder}"
+        rustc = standby.start(running, toolchain, [*command[1:], *outputs], environment)
         wait_for_layouts = running.enter_context(layouts.start_probe(crate, command, environment, folder))
         llvm = running.enter_context(helper.reserve(toolchain.libllvm))
         bitcode = _unpack(toolchain, dependencies, folder) if dependencies else ()

@@ -287,11 +287,11 @@ values:
   ret void
 }
 
-; `dbg!`
+; `dbg!`, and a `gpu_printf!` that has a `{:?}`
 
 ; A message is formatted twice. The first time only counts its items, so that it can reserve one record in the print
 ; log, and is saved whole or not at all. The sink is the address of the next item, and the address at which they end.
-define void @rk.dbg(ptr %template, ptr %arguments) alwaysinline {
+define void @rk.print(ptr %template, ptr %arguments, i1 %is_dbg) alwaysinline {
   %sink = alloca [2 x i64]
   store [2 x i64] zeroinitializer, ptr %sink
   call i1 @rk.write_fmt(ptr %sink, ptr %template, ptr %arguments)
@@ -309,7 +309,8 @@ define void @rk.dbg(ptr %template, ptr %arguments) alwaysinline {
 write:
   %offset = add i64 %start, 16
   %record = getelementptr i8, ptr addrspace(1) %log, i64 %offset
-  %header = insertvalue [2 x i64] [i64 MESSAGE_TAG, i64 0], i64 %size, 1
+  %tag = select i1 %is_dbg, [2 x i64] [i64 DBG_TAG, i64 0], [2 x i64] [i64 MESSAGE_TAG, i64 0]
+  %header = insertvalue [2 x i64] %tag, i64 %size, 1
   store [2 x i64] %header, ptr addrspace(1) %record
   %ctaid.x = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
   %ctaid.y = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.y()

@@ -2,7 +2,7 @@
 
 use crate::{DisjointSlice, SpaceLayout};
 use core::ptr::{self, NonNull};
-use core::{mem, slice};
+use core::{intrinsics, slice};
 
 /// A Rust parameter that is passed as up to three PTX parameters. A part of type `()` takes no space.
 pub trait Parameter<const IS_OVER_ALIGNED: bool = false> {
@@ -23,7 +23,8 @@ pub trait Parameter<const IS_OVER_ALIGNED: bool = false> {
 /// The two types must be identical, apart from their lifetimes.
 #[inline(always)]
 pub unsafe fn same<A, B>(value: A) -> B {
-    unsafe { mem::transmute_copy(&mem::ManuallyDrop::new(value)) }
+    // Unlike `transmute_copy`, this leaves no function for each parameter of each kernel to compile.
+    unsafe { intrinsics::transmute_unchecked(value) }
 }
 
 impl<T> Parameter for T {

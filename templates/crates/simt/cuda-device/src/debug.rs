@@ -44,6 +44,14 @@ unsafe extern "C" {
     pub fn vprintf(format: *const u8, arguments: *const u64) -> i32;
 }
 
+/// Prints for a `gpu_printf!` that has a `{:?}`. Like `vprintf`, it returns a number that is not negative.
+#[doc(hidden)]
+#[inline(always)]
+pub fn print_formatted(message: core::fmt::Arguments<'_>) -> i32 {
+    device_std::debugging::print(message, false);
+    0
+}
+
 /// A value that `gpu_printf!` can print with `{}`.
 pub trait GpuPrintfArg: Copy {
     /// Returns the printf conversion that suits the type, and the value in the form that the conversion takes.

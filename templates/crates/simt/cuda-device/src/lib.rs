@@ -2,7 +2,7 @@
 //!
 //! Launches are checked in Python before they start, and this crate relies on those checks.
 #![no_std]
-#![feature(asm_experimental_arch, f16, link_llvm_intrinsics, specialization)]
+#![feature(asm_experimental_arch, core_intrinsics, f16, link_llvm_intrinsics, specialization)]
 #![allow(incomplete_features, internal_features)]
 
 // Linking this crate gives a `#![no_std]` cell the float methods too.

@@ -11,6 +11,10 @@ use syn::{Error, Expr, LitStr, Token};
 pub fn expand(input: ParseStream) -> syn::Result<TokenStream> {
     let literal: LitStr = input.parse()?;
     input.parse::<Option<Token![,]>>()?;
+    if let Some(format) = as_rust_format(&literal.value()) {
+        let (format, arguments) = (LitStr::new(&format, literal.span()), input.parse::<TokenStream>()?);
+        return Ok(quote!(::cuda_device::debug::print_formatted(::core::format_args!(#format, #arguments))));
+    }
     let mut given = input.parse_terminated(<Expr as syn::parse::Parse>::parse, Token![,])?.into_iter();
     let wrong = |problem: &str| Error::new(literal.span(), problem);
     let mut next = || given.next().ok_or_else(|| wrong("there are more placeholders than arguments"));
@@ -78,4 +82,19 @@ pub fn expand(input: ParseStream) -> syn::Result<TokenStream> {
         unsafe { ::cuda_device::debug::vprintf(#format.as_ptr(), (&raw const words).cast()) };
         #count
     }))
+}
+
+/// Returns a format string for `format_args!`, if a placeholder asks for `Debug`, which `vprintf` cannot show.
+/// The letters of C that only name a type are dropped.
+fn as_rust_format(text: &str) -> Option<String> {
+    let (mut format, mut has_debug, mut rest) = (String::new(), false, text);
+    while let Some(start) = rest.find('{') {
+        let length = if rest[start..].starts_with("{{") { 2 } else { rest[start..].find('}')? };
+        let (before, after) = rest.split_at(start + length);
+        let has_spec = before[start..].contains(':');
+        has_debug |= has_spec && before.ends_with('?');
+        format += before.strip_suffix(['c', 'd', 'f', 'i', 's', 'u']).filter(|_| has_spec).unwrap_or(before);
+        rest = after;
+    }
+    has_debug.then(|| format + rest)
 }

@@ -2,9 +2,10 @@
 
 unsafe extern "Rust" {
     /// Records a message for the host to format. rustkernel's runtime.ll defines this.
-    #[link_name = "__rustkernel_dbg"]
+    /// With `is_dbg`, the host puts the block and the thread before the message, and a newline after it.
+    #[link_name = "__rustkernel_print_message"]
     #[stable(feature = "rust1", since = "1.0.0")]
-    pub safe fn print(message: core::fmt::Arguments<'_>);
+    pub safe fn print(message: core::fmt::Arguments<'_>, is_dbg: bool);
 }
 
 /// Prints an expression, its value and its source position, and returns the value.
@@ -14,18 +15,16 @@ unsafe extern "Rust" {
 #[stable(feature = "rust1", since = "1.0.0")]
 macro_rules! dbg {
     () => {
-        $crate::debugging::print($crate::format_args!("[{}]", $crate::__position!()))
+        $crate::debugging::print($crate::format_args!("[{}]", $crate::__position!()), true)
     };
     ($value:expr $(,)?) => {
         // A `match` keeps the expression's temporaries alive until the value has been printed.
         match $value {
             value => {
-                $crate::debugging::print($crate::format_args!(
-                    "[{}] {} = {:?}",
-                    $crate::__position!(),
-                    $crate::stringify!($value),
-                    &value,
-                ));
+                $crate::debugging::print(
+                    $crate::format_args!("[{}] {} = {:?}", $crate::__position!(), $crate::stringify!($value), &value),
+                    true,
+                );
                 value
             }
         }

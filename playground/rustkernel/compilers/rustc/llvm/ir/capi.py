@@ -29,7 +29,7 @@ _PROTOTYPES = {
         GetICmpPredicate GetNSW GetNUW GetExact GetNNeg GetIsDisjoint GetICmpSameSign GEPGetNoWrapFlags
         GetFastMathFlags GetVolatile GetOrdering GetAtomicSyncScopeID GetAlignment GetLinkage IsDeclaration
         IsGlobalConstant GetFunctionCallConv GetInlineAsmHasSideEffects GetMDNodeNumOperands GetDiagInfoSeverity
-        GetDebugLocLine GetMetadataKind StripModuleDebugInfo""",
+        GetIntrinsicID GetDebugLocLine GetMetadataKind StripModuleDebugInfo""",
     "q:p": "ConstIntGetZExtValue GetEnumAttributeValue GetBufferSize",
     "v:pi": """SetNSW SetNUW SetExact SetNNeg SetIsDisjoint SetICmpSameSign GEPSetNoWrapFlags SetFastMathFlags
         SetVolatile SetAlignment SetLinkage SetVisibility SetExternallyInitialized SetGlobalConstant

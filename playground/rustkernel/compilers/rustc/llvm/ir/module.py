@@ -77,6 +77,12 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
                     instruction = following(instruction)
         return found
 
+    @property
+    def calls(self) -> list[Instruction]:
+        """Every call of a function, a pointer or inline assembly, but not those of intrinsics, which are most."""
+        calls = self.instructions("call")
+        return [call for call in calls if not llvm.GetIntrinsicID(llvm.GetCalledValue(call.handle))]
+
     def calls_of(self, name: str) -> list[Instruction]:
         return function.calls if (function := self.function(name)) else []
 

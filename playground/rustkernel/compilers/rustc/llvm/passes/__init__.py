@@ -32,6 +32,8 @@ def ordered(job: Job, output: Output) -> dict[str, Pass]:
         "element-sizes": entries.add_element_sizes,
         "panics": panics.replace,
         "runtime": messages.link_runtime,
+        # The code that the replaced functions called is dead now, and each later pass would read it.
+        "drop-unused": _llvm("globaldce"),
         "unroll-hints": unrolling.annotate_loops,
         "wide-casts": arithmetic.expand_wide_casts,
         "shared-arrays": state_spaces.lower_shared_arrays,

@@ -42,7 +42,7 @@ def add_state_spaces(module: Module) -> None:
 
     A generic atomic is slower on shared memory, and the thread waits for its result even if nothing uses that result.
     """
-    for call in module.instructions("call"):
+    for call in module.calls:
         if not (atomic := _OUR_ATOMIC.fullmatch(call.assembly or "")):
             continue
         pointer, *others = call.arguments

@@ -8,7 +8,7 @@ from rustkernel.compilers.rustc.llvm.passes import atomics, entries
 
 def mark_assembly_convergent(module: Module) -> None:
     """Keeps LLVM from copying a barrier or a warp's instruction into the arms of a branch. Clang does this for CUDA."""
-    for call in module.instructions("call"):
+    for call in module.calls:
         text = call.assembly
         if text and call.has_side_effects and not text.startswith("panic.") and atomics.OUR_COMMENT not in text:
             call.attributes.add("convergent")
@@ -49,4 +49,4 @@ def _of_other_parameters(module: Module) -> list[Attributes]:
     """Returns the attributes of every argument, and of every parameter but those of entries and intrinsics."""
     functions = [one for one in module.functions if not one.is_kernel and not one.name.startswith("llvm.")]
     of_functions = [attributes for function in functions for attributes in function.parameter_attributes]
-    return of_functions + [one for call in module.instructions("call") for one in call.argument_attributes]
+    return of_functions + [one for call in module.calls for one in call.argument_attributes]

@@ -12,6 +12,7 @@ _PLACEHOLDERS = {
     "LOG_SYMBOL": record_layouts.PRINT_SYMBOL,
     "LOG_CAPACITY": record_layouts.PRINT_CAPACITY_BYTES,
     "MESSAGE_TAG": record_layouts.PRINT_MESSAGE_TAG,
+    "DBG_TAG": record_layouts.PRINT_DBG_TAG,
     "MESSAGE_CAPACITY": record_layouts.PRINT_MAX_ITEMS * record_layouts.PRINT_ITEM_BYTES,
 }
 _ITEM_PREFIX = "rk.item "
@@ -21,7 +22,7 @@ def link_runtime(module: Module) -> None:
     """Links what the module needs of runtime.ll, and defines the function for each kind of item."""
     if not any(function.name.startswith("rk.") for function in module.functions):
         return
-    if module.function("rk.dbg"):
+    if module.function("rk.print"):
         pointer, word = module.context.pointer(), module.context.integer(64)
         module.declare("rk.log_item", module.context.void.function([pointer, word, word, pointer]))
     module.link_text(snippets.render("runtime.ll", **_PLACEHOLDERS))
@@ -31,7 +32,7 @@ def link_runtime(module: Module) -> None:
 
 
 def _define_item(module: Module, function: Function) -> None:
-    """Without `dbg!` in the module, the only sink is the panic record."""
+    """Unless the module prints a message, the only sink is the panic record."""
     kind, (sink, *values) = function.name.removeprefix(_ITEM_PREFIX), function.parameters
     build = Builder.at_end(function.blocks[0])
     if log_item := module.function("rk.log_item"):

@@ -80,7 +80,7 @@ _PANICS = {
     "core::panicking::assert_failed_inner": _forward_to("assert_failed", "i8 ptr ptr ptr ptr ptr ptr"),
 }
 _OTHERS = {
-    "__rustkernel_dbg": _forward_to("dbg", "ptr ptr"),
+    "__rustkernel_print_message": _forward_to("print", "ptr ptr i1"),
     "memcmp": _forward_to("memcmp", "ptr ptr i64"),
     "core::fmt::write": _forward_to("write", "ptr ptr ptr ptr"),
     "core::fmt::Formatter::write_str": _forward_to("format_str", "ptr ptr i64"),
