@@ -14,14 +14,12 @@ from rustkernel.simulator.ptx import decoder
 from rustkernel.simulator.ptx.image import Image
 from rustkernel.toolchain import nvidia, oxide
 
-OUT_OF_SCOPE = re.compile(
-    r'\b(tma|wgmma|tcgen05|cluster\w*|clc|mbarrier\w*|Barrier|TmaDescriptor|w?mma\w*)\b|extern "C"'
-)
+OUT_OF_SCOPE = re.compile(r'\b(tcgen05_\w+|clc|iket|\w+_cg2|\w+e2m1\w*)\b|extern "C"')
 USABLE_CRATES = ("libm", "half")
 
 
 def is_wanted(folder: Path) -> bool:
-    """Returns whether an example is a single file, is meant to compile, and uses neither special hardware nor FFI."""
+    """Returns whether an example is a single file, is meant to compile, and uses neither Blackwell, tracing nor FFI."""
     if list(folder.rglob("*.rs")) != [folder / "src/main.rs"] or re.match(r"error(_|$)", folder.name):
         return False
     code = re.sub(r'//.*|(?<!extern )"(?:[^"\\]|\\.)*"', "", (folder / "src/main.rs").read_text())
@@ -38,7 +36,7 @@ def attempt(folder: Path, compiler: str) -> tuple[str, str]:
         ptx = module.unwrap(module.build([cell], compiler, "sm_90", dependencies=dependencies)).artifact.ptx
     except rk.Error as error:
         return "does not compile", " ".join(str(error).split())[:200]
-    if ".entry" in ptx and (errors := nvidia.ptxas_errors(ptx, "sm_90")):
+    if ".entry" in ptx and (errors := nvidia.ptxas_errors(ptx, "sm_90a")):
         return "is rejected by ptxas", errors[:200]
     try:
         image = Image(ptx)

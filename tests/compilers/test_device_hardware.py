@@ -1,5 +1,6 @@
 """The Ampere and Hopper modules of `cuda_device`, against NumPy."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -52,6 +53,13 @@ def test_tma_coordinates_start_at_the_innermost_axis(module):
     assert not out[:, 0].any()
 
 
+def test_one_thread_alone_in_inval_is_a_warning(module, device):
+    out = np.zeros(64, "u4")
+    with pytest.warns(match="call it in every thread") if device == "sim" else contextlib.nullcontext():
+        module.lone_invalidation[1, 64](out)
+    assert out.all()
+
+
 def test_the_blocks_of_a_cluster_know_and_reach_each_other(module):
     out = np.zeros((24, 5), "u4")
     module.neighbours[(6, 4), 1](out)
@@ -69,10 +77,10 @@ def test_a_grid_synchronises(module):
     np.testing.assert_array_equal(x, np.roll(np.arange(192), -99))
 
 
-@pytest.mark.parametrize("compiler", ["rustc"])
-def test_a_grid_barrier_needs_its_attribute(module):
+def test_a_grid_barrier_needs_its_attribute(compiler):
+    # A GPU may still have the workspace of an earlier cooperative launch.
     with pytest.raises(rk.KernelFault, match=r"#\[cooperative_launch\]"):
-        module.rotate_without_the_attribute[2, 32](np.zeros(64, "u4"))
+        hopper_kernels(compiler).rotate_without_the_attribute.on("sim")[2, 32](np.zeros(64, "u4"))
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,18 @@ pub unsafe fn move_box(from: *const TmaDescriptor, to: *const TmaDescriptor) {
 }
 
 #[kernel]
+pub unsafe fn lone_invalidation(out: &mut [u32]) {
+    static mut DONE: Barrier = Barrier::UNINIT;
+    let done = unsafe { ManagedBarrier::<Uninit, GeneralBarrier>::from_static(&raw mut DONE).init(64) };
+    done.wait(done.arrive());
+    thread::sync_threads();
+    if thread::threadIdx_x() == 0 {
+        unsafe { done.inval() };
+    }
+    out[thread::threadIdx_x() as usize] = 1;
+}
+
+#[kernel]
 #[cluster_launch(2, 2, 1)]
 pub unsafe fn neighbours(out: &mut [[u32; 5]]) {
     static mut OWN: SharedArray<u32, 1> = SharedArray::UNINIT;

@@ -19,6 +19,9 @@ from rustkernel.simulator.ptx.warps import Collective
 from rustkernel.simulator.regions import Array
 
 _SAME_BARRIER_HINT = "Every thread of a block must come to the same sync_threads(). Move it out of the branch."
+_INVAL_HINT = (
+    "`inval` synchronises the block, so call it in every thread. It works here only because the others return."
+)
 _SAME_COLLECTIVE_HINT = (
     "Each lane that the mask names must come to the same kind of call with the same mask, or leave the kernel. "
     "Move the call out of the branch, or name only the lanes that take part."
@@ -97,8 +100,9 @@ class Collectives:
             waiter = self._merged_waiter(counter)
             if waiter.collective.is_aligned and (skips := np.isin(group.flat(group.blocks), waiter.group.blocks)).any():
                 message = "this thread goes past a barrier at which others of its block are waiting"
-                fault = self._fault(message, waiter, _SAME_BARRIER_HINT, group, int(skips.argmax()))
-                self._monitor.findings.report(fault)
+                findings, is_harmless = self._monitor.findings, _guards_only_invalidation(waiter.block)
+                hint, report = (_INVAL_HINT, findings.warn) if is_harmless else (_SAME_BARRIER_HINT, findings.report)
+                report(self._fault(message, waiter, hint, group, int(skips.argmax())))
 
     def deadlock(self, others_activity: str, hint: str) -> KernelFault:
         """Returns the fault for a wait that cannot end. The arguments describe the threads that a barrier waits for."""
@@ -222,3 +226,23 @@ def _describe_missing_lane(lane_id: int, stuck: _Waiter, waiters: list[_Waiter])
             else f"waits at a {noun}{where}"
         )
     return "spins on memory that no running thread will change"
+
+
+def _guards_only_invalidation(barrier: BasicBlock) -> bool:
+    """Returns whether an `mbarrier.inval` is the only access between this barrier and the next.
+
+    `ManagedBarrier::inval` is such a pair. No data depends on it, and threads that skip it release it when they exit.
+    """
+    pending, seen, invalidates = [*barrier.successors], set(), False
+    while pending:
+        if (block := pending.pop()) in seen:
+            continue
+        seen.add(block)
+        for instruction in block.body:
+            if instruction.op == "mbarrier" and "inval" in instruction.modifiers:
+                invalidates = True
+            elif any("[" in operand for operand in instruction.operands):
+                return False
+        if not block.end or block.end.op not in ("bar", "barrier"):
+            pending += block.successors
+    return invalidates

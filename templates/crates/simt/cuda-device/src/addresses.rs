@@ -18,9 +18,15 @@ pub fn shared(pointer: *const u8) -> u32 {
 
 #[inline(always)]
 pub fn cluster(pointer: *const u8) -> u32 {
-    cuda_device_macros::instructions! {
-        #[options(pure, nomem)]
-        fn convert(generic: u64) -> u64 = "cvta.to.shared::cluster.u64 $result, $generic";
-    }
-    convert(pointer as u64) as u32
+    // A block's own shared addresses are valid in the cluster's space. LLVM folds this test for a shared static.
+    if is_in_this_block(pointer) { shared(pointer) } else { in_any_block(pointer as u64) as u32 }
+}
+
+intrinsics! {
+    fn is_in_this_block(pointer: *const u8) -> bool = "isspacep.shared";
+}
+
+cuda_device_macros::instructions! {
+    #[options(pure, nomem)]
+    fn in_any_block(generic: u64) -> u64 = "cvta.to.shared::cluster.u64 $result, $generic";
 }
