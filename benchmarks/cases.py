@@ -1,6 +1,7 @@
 """What gallery.py measures: each kernel's data, its launch, its right answer and its peers."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from pairs import read
 
 import rustkernel as rk
+from rustkernel import devices
 
 WIDE_ROWS = {"num_worker_warps_per_cta": 8, "occupancy": 6}
 
@@ -84,6 +86,9 @@ def simt_cases(data: Data) -> Iterator[Case]:
     yield from _counting(data)
     yield from _classics(data)
     yield from _matmuls(data)
+    if devices.default_arch() == "sm_90":
+        for dtype, side in itertools.product(("float16", "bfloat16"), (2048, 4096, 8192)):
+            yield _hopper_gemm(data, dtype, side)
     yield from _mma_gemms(data)
 
 
@@ -317,6 +322,21 @@ def _rows(data: Data) -> Iterator[Case]:
         lambda m: (m.swiglu.bind(B=512), (y.reshape(-1), x.reshape(-1), up.reshape(-1))),
         lambda: torch.nn.functional.silu(x) * up,
         *("swiglu", rows * width // 1024, y, x, up, 1024),
+    )
+
+
+def _hopper_gemm(data: Data, dtype: str, side: int) -> Case:
+    c, a, b = data.random(3, side, side, dtype=dtype)
+    maps = rk.tensor_map(a, (128, 64), 128), rk.tensor_map(b, (64, 64), 128), rk.tensor_map(c, (16, 64), 128, True)
+    name = "gemm_f16" if dtype == "float16" else "gemm_bf16"
+    return Case(
+        f"Hopper {dtype} GEMM {side}³",
+        "gemm_hopper",
+        lambda m: [(m[name][data.processors // 2 * 2, 384], (*maps, side, side, side))],
+        c,
+        lambda: a.float() @ b.float(),
+        lambda: {"cuBLAS": (lambda: data.torch.mm(a, b, out=c), 1)},
+        tolerance=4e-3 if dtype == "bfloat16" else 5e-4,
     )
 
 

@@ -393,7 +393,8 @@ def test_a_cuda_oxide_project_builds(name, tmp_path, target, driver_stub):
     with open(f"{target}/{rust.HOST}/release/{name.replace('_', '-')}", "rb") as program:
         entries = set(re.findall(r"\.entry (\w+?)(?:_TID_\w+)?\(", program.read().decode("latin-1")))
     assert entries == set(built.kernels) - {"map"}
-    assert name not in GALLERY or "| none" not in (project / "README.md").read_text()
+    # A sample launch cannot make tensor maps.
+    assert name not in GALLERY or name == "gemm_hopper" or "| none" not in (project / "README.md").read_text()
 
 
 def tile_cell(name):
