@@ -1,5 +1,6 @@
 """Builds that are stopped or killed, or that meet a full disk or the user's Cargo configuration."""
 
+import dataclasses
 import errno
 import fcntl
 import os
@@ -145,6 +146,14 @@ def test_the_users_cargo_profile_does_not_change_a_build(project, tmp_path, conf
     (tmp_path / "cargo/config.toml").write_text(config)
     ((_, _, rlib),) = cargo.run(*project, "Building")
     assert len(crates.unpack_bitcode(project[0].rust, rlib, tmp_path)) == 1
+
+
+@pytest.mark.parametrize("config", ["", '[build]\ntarget = "wasm32-unknown-unknown"'])
+def test_a_build_for_the_host_ignores_the_users_default_target(project, tmp_path, config):
+    (tmp_path / "cargo/config.toml").write_text(config)
+    build, folder = project
+    ((_, _, rlib),) = cargo.run(dataclasses.replace(build, target=None), folder, "Building")
+    assert rlib.parts[-3] == (build.rust.host if config else "target")
 
 
 def test_waiting_for_cargos_lock_is_explained(project, tmp_path, capsys):

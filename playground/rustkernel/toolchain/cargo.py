@@ -37,7 +37,8 @@ class Build:
     """The toolchain, target, rustc flags and environment with which cargo runs."""
 
     rust: Rust
-    target: str
+    target: str | None
+    """None builds for the host, and lets a crate that macros also use be built only once."""
     flags: tuple[str, ...]
     environment: Mapping[str, str]
 
@@ -137,7 +138,8 @@ def run(
 
     Returns the procedural macros, and the files that were built for the target and have one of the `suffixes`.
     """
-    command = [str(build.rust.cargo), "build", "--release", "--target", build.target, *options]
+    target = build.target or _override_of_configured_target(build, project)
+    command = [str(build.rust.cargo), "build", "--release", *(["--target", target] if target else []), *options]
     command += ["--message-format=json-render-diagnostics", "--color=never"]
     outputs, log, pending_notices = list[Output](), list[str](), dict(_WAIT_NOTICES)
     with (
@@ -150,7 +152,7 @@ def run(
                 for phrase in [phrase for phrase in pending_notices if phrase in line]:
                     print(pending_notices.pop(phrase), file=sys.stderr, flush=True)
             elif (message := json.loads(line))["reason"] == "compiler-artifact":
-                outputs += _outputs(message, build.target, suffixes)
+                outputs += _outputs(message, target, suffixes)
                 bar.update()
         if cargo.wait():
             if scratch.mentions_full_disk("".join(log)):
@@ -162,11 +164,19 @@ def run(
     return outputs
 
 
+def _override_of_configured_target(build: Build, project: Path) -> str | None:
+    """Returns the host's target if the user's Cargo configuration has a default target, and otherwise None."""
+    command = [str(build.rust.cargo), "-Zunstable-options", "config", "get", "build.target"]
+    return build.rust.host if process.run(command, env=build.environment, cwd=project).returncode == 0 else None
+
+
 def _environment(build: Build, project: Path) -> dict[str, str]:
     """Returns an environment in which the user's Cargo configuration cannot change the code that is built."""
-    profile = _release_profile(project)
+    profile, per_package = _release_profile(project)
     # The user's config.toml may set the profile for single packages too, and only rustc's flags override that.
-    flags = [f"-C{option}={profile[key]}" for key, option in _CODEGEN_OPTIONS.items() if key in profile]
+    flags = [
+        f"-C{option}={profile[key]}" for key, option in _CODEGEN_OPTIONS.items() if key in profile.keys() - per_package
+    ]
     flags += build.flags
     flags += [f"--remap-path-prefix={path}=" for path in (project, build.rust.sysroot / "lib/rustlib/src/rust/library")]
     return {
@@ -182,20 +192,25 @@ def _environment(build: Build, project: Path) -> dict[str, str]:
     }
 
 
-def _release_profile(project: Path) -> dict[str, str]:
+def _release_profile(project: Path) -> tuple[dict[str, str], set[str]]:
+    """Returns the profile's settings, and the keys that the manifest also sets for single packages."""
     overrides = tomllib.loads((project / "Cargo.toml").read_text()).get("profile", {}).get("release", {})
-    profile = _DEFAULT_PROFILE | overrides
-    return {key: str(value).lower() for key, value in profile.items() if not isinstance(value, dict)}
+    profile = {
+        key: str(value).lower() for key, value in (_DEFAULT_PROFILE | overrides).items() if not isinstance(value, dict)
+    }
+    return profile, {key for settings in overrides.get("package", {}).values() for key in settings}
 
 
-def _outputs(message: dict[str, Any], target: str, suffixes: Sequence[str]) -> list[Output]:
+def _outputs(message: dict[str, Any], target: str | None, suffixes: Sequence[str]) -> list[Output]:
     """Returns the wanted files in one of cargo's `compiler-artifact` messages."""
+    if "custom-build" in message["target"]["kind"]:
+        return []
     # A package's id ends in `#name@version`, or in `name#version` if its folder has the package's name.
     package = re.findall(r"([\w-]+)[@#]\d[^@#]*$", message["package_id"])[0]
     return [
         Output(package, message["target"]["name"].replace("-", "_"), file)
         for file in map(Path, message["filenames"])
-        if file.suffix == ".so" or (file.suffix in suffixes and target in file.parts)
+        if file.suffix == ".so" or (file.suffix in suffixes and (not target or target in file.parts))
     ]
 
 

@@ -23,7 +23,7 @@ PROGRAM = "rustkernel-tile"
 
 _EXTERNS = ("cutile", "cuda_async", "cuda_core", "half")
 # These environment variables would change a build. Given another CUDA, tileiras uses it and fails without saying why.
-_IGNORED_VARIABLES = re.compile(r"CUDA_(HOME|PATH|ROOT|TOOLKIT|RUST|TILE)|CUTILE_|BINDGEN_|LIBCLANG_")
+_IGNORED_VARIABLES = re.compile(r"CUDA_(HOME|PATH|ROOT|TOOLKIT|RUST|TILE)|CUTILE_|BINDGEN_|LIBCLANG_|CFLAGS")
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,14 @@ def find_or_build(rust: Rust) -> FrontEnd:
 def build_settings(rust: Rust) -> cargo.Build:
     """Returns the settings with which cargo can build cuTile-rs."""
     require_extra()
-    return cargo.Build(
-        rust, rust.host, (), environment(rust.environment()) | bindgen_environment(rust) | {"CUDA_RUST_DEBUG": "none"}
-    )
+    # The C code must be compiled against the C library that Rust links with, which conda's toolchain brings along.
+    c_tools = {
+        f"{tool.upper()}_{rust.host.replace('-', '_')}": str(path)
+        for tool in ("cc", "ar")
+        for path in rust.sysroot.glob(f"bin/*-conda-linux-gnu-{tool}")
+    }
+    variables = environment(rust.environment()) | bindgen_environment(rust) | c_tools | {"CUDA_RUST_DEBUG": "none"}
+    return cargo.Build(rust, None, (), variables)
 
 
 def bindgen_environment(rust: Rust) -> dict[str, str]:
@@ -112,6 +117,6 @@ def _build(rust: Rust, folder: Path) -> None:
         project = cargo.copy_template(SOURCE, Path(workspace))
         # Cells are only checked against the crates, so their metadata is enough.
         for _, _, file in cargo.run(
-            build, project, "Building cuTile-rs (once)", "--locked", suffixes=(".rmeta", ""), steps=193
+            build, project, "Building cuTile-rs (once)", "--locked", suffixes=(".rmeta", ""), steps=132
         ):
             shutil.copy(file, folder)

@@ -13,6 +13,7 @@ use cutile_ir::capabilities::TargetCapabilities;
 use serde_json::{Value, json};
 use std::borrow::Borrow;
 use std::error::Error;
+use std::mem::ManuallyDrop;
 use std::{fs, io, thread};
 
 mod dump;
@@ -20,6 +21,10 @@ mod source;
 
 /// The file name in every location that is in the user's source.
 const FILE: &str = "cell";
+
+// The compiler copies syntax trees all the time, and the system's allocator is slow at that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<(), Box<dyn Error>> {
     // The compiler finds `cutile::core` in a registry, to which the linker adds it only if this program mentions it.
@@ -40,7 +45,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn compile(job: &Value) -> Result<Value, JITError> {
     let (name, arch) = (text(&job["module"]), text(&job["arch"]));
-    let modules = source::modules(text(&job["source"]), name)?;
+    // The process is about to end, so freeing the syntax trees would only waste time.
+    let modules = ManuallyDrop::new(source::modules(text(&job["source"]), name)?);
     let generics: Vec<_> = list(&job["generics"]).map(|generic| text(generic).to_string()).collect();
     let strides: Vec<_> = named(&job["tensors"]).map(|(name, tensor)| (name, numbers(&tensor["strides"]))).collect();
     let tensors: Vec<_> = named(&job["tensors"]).map(|(name, tensor)| (name, specialisation(tensor))).collect();
