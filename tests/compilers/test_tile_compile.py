@@ -1,5 +1,7 @@
+import os
 import re
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -51,6 +53,38 @@ def test_tileiras_may_crash_or_hang(empty_cache, tmp_path, monkeypatch, script, 
     monkeypatch.setattr(process, "TIMEOUT_SECONDS", 5)
     with pytest.raises(error, match=message):
         call(ADD)
+
+
+@pytest.fixture
+def assemblies(empty_cache, monkeypatch):
+    """Lists, for each run of tileiras, whether the caller's own thread had to start it."""
+    runs, real = [], process.run
+
+    def run(command, *args, **keywords):
+        if str(command[0]).endswith("tileiras"):
+            runs.append(threading.current_thread() is threading.main_thread())
+        return real(command, *args, **keywords)
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    call(ADD)
+    monkeypatch.setattr(process, "run", run)
+    return runs
+
+
+def test_an_edit_compiles_the_last_variant_while_rustc_checks_the_cell(assemblies):
+    assert np.array_equal(call(ADD.replace(") + y.", ") * y.")), floats(8) ** 2)
+    assert assemblies == [False]
+    # A call that needs another variant does not get the one that was compiled ahead.
+    assert np.array_equal(call(ADD.replace(") + y.", ") - y."), B=4), np.zeros(8))
+    assert True in assemblies
+
+
+def test_compiling_ahead_hides_no_error(assemblies):
+    with pytest.raises(rk.CompileError, match="mutable"):
+        call(ADD.replace("z.store(x", "x.store(y.load_like(z)); z.store(x"))
+    assert not [thread for thread in threading.enumerate() if thread.name == "rustkernel-prefetch"]
+    with pytest.raises(rk.CompileError, match="cannot compile add::<f32, 8>"):
+        call(ADD.replace("z.store(", "let _wrong: Tile<T, { [3] }> = x.load_like(z).reshape(shape![3]);\n z.store("))
 
 
 def test_a_system_cuda_does_not_get_in_the_way(empty_cache, tmp_path, monkeypatch):

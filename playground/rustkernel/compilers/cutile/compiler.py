@@ -9,13 +9,15 @@ The first call that needs a variant then compiles that variant, in variants.py:
 
 3. Our front end, which is built on cuTile-rs's compiler, turns the source into Tile IR.
 4. tileiras turns the Tile IR into a cubin.
+
+After an edit, prefetch.py starts steps 3 and 4 for the variant that was last called, while rustc checks the cell.
 """
 
 from pathlib import Path
 
 from rustkernel.compilers import diagnostics
 from rustkernel.compilers.crate import Crate
-from rustkernel.compilers.cutile import entries, macro_errors, messages, variants
+from rustkernel.compilers.cutile import entries, macro_errors, messages, prefetch, variants
 from rustkernel.errors import ArgumentError, CompileError
 from rustkernel.model import architectures
 from rustkernel.model.artifact import Artifact, Request
@@ -43,11 +45,14 @@ def build(request: Request) -> Artifact:
         )
     tile.require_extra()
     toolchain = rust.find_or_install()
-    front_end, crate = tile.find_or_build(toolchain), Crate(request)
+    front_end = tile.find_or_build(toolchain)
+    if request.instance and (artifact := prefetch.take(request)):
+        return artifact
     with scratch.folder() as folder:
         if request.instance:
-            return variants.build(crate, front_end, folder)
-        return _check_cell(crate, toolchain, front_end, folder)
+            return variants.build(Crate(request), front_end, folder)
+        with prefetch.during_check(request, front_end):
+            return _check_cell(Crate(request), toolchain, front_end, folder)
 
 
 def _check_cell(crate: Crate, toolchain: Rust, front_end: tile.FrontEnd, folder: Path) -> Artifact:

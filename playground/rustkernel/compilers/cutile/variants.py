@@ -21,12 +21,15 @@ _TILEIRAS_FLAGS = ("--opt-level=3", "--lineinfo", "--remarks=all", "--remark-for
 _TILEIRAS_LOCATION = re.compile(r'"cell":(\d+):(\d+)')
 
 
-def build(crate: Crate, front_end: tile.FrontEnd, folder: Path) -> Artifact:
-    """Builds the variant that `crate.request.instance` describes. The tools write their files in `folder`."""
+def build(crate: Crate, front_end: tile.FrontEnd, folder: Path, locates_errors: bool = True) -> Artifact:
+    """Builds the variant that `crate.request.instance` describes. The tools write their files in `folder`.
+
+    `locates_errors` allows the many further builds that find the statement behind an error with no position.
+    """
     name, settings = crate.request.instance
     signature = next(signature for signature in entries.signatures(crate) if signature.name == name)
     variant = _VariantBuild(crate, signature, json.loads(settings), front_end, folder)
-    answer, machine_code, remarks = variant.run()
+    answer, machine_code, remarks = variant.run(locates_errors)
     program = answer["program"]
     for operation in tile_ir.operations(program["entry"]):
         place = _place(crate.request, *operation["at"]) if operation["at"] else None
@@ -70,13 +73,14 @@ class _VariantBuild:
         self._environment = tile.environment() | {"TMPDIR": str(folder)}
         self.tileiras_version = tile.assembler_version() or nvidia.RELEASE
 
-    def run(self) -> tuple[dict[str, Any], bytes, str]:
+    def run(self, locates_errors: bool) -> tuple[dict[str, Any], bytes, str]:
         """Returns the front end's answer, the cubin, and tileiras's remarks."""
         try:
             return self._run_front_end(self._source), *self._run_tileiras()
         except _Failure as failure:
             place = _place(self._crate.request, *failure.at) if failure.at else None
-            place = place or self._search_for(failure) or entries.place_of(self._crate, self._signature.name)
+            place = place or (self._search_for(failure) if locates_errors else None)
+            place = place or entries.place_of(self._crate, self._signature.name)
             error = diagnostics.from_cutile("error", str(failure), self._crate.request.cells, place)
             raise diagnostics.failure([error]) from None
 
