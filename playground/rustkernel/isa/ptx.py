@@ -256,6 +256,7 @@ class _BodyParser:
         return unique_names.setdefault(name, f"{name}${self.scope_count}")
 
     def _rename_since(self, start: int, renamed: dict[str, str]) -> None:
+        @functools.cache
         def apply(text: str) -> str:
             return _NAME.sub(lambda name: renamed.get(name[0], name[0]), text)
 
@@ -282,7 +283,9 @@ def _parse_header(header: str) -> Function:
     return Function(match[3], match[1] == "entry", parameters, results, directives)
 
 
+@functools.lru_cache(maxsize=64)
 def _parse_variables(statement: str) -> list[Variable]:
+    """The result is cached, because the code of every panic repeats the same declarations."""
     match = _VARIABLE.fullmatch(statement.strip())
     qualifiers = re.findall(r"\.(\w+)(?:\s+(\d+))?", match[1]) if match else []
     flags = [word for word, _ in qualifiers]

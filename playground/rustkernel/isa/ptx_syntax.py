@@ -182,31 +182,37 @@ def _without_comments(text: str) -> str:
 
 def write(module: Iterable[Statement]) -> str:
     """Returns the text of these statements."""
-    return "".join(f"{line}\n" for _, line in lines(module))
+    return "".join([f"{text}\n" for _, text in _texts(module)])
 
 
-def lines(module: Iterable[Statement]) -> Iterator[tuple[Place | None, str]]:
-    """Yields each line of the statements' text, with the source position that applies to it."""
-    place: Place | None = None
-    depth, text, is_open = 0, "", False
+def lines(module: Iterable[Statement]) -> list[tuple[Place | None, str]]:
+    """Returns each line of the statements' text, with the source position that applies to it."""
+    return [(place, line) for place, text in _texts(module) for line in text.split("\n")]
+
+
+def _texts(module: Iterable[Statement]) -> list[tuple[Place | None, str]]:
+    """Returns the text and the source position of each run of statements that share a line."""
+    texts: list[tuple[Place | None, str]] = []
+    place, depth, is_open = None, 0, False
     for statement in module:
-        step = {"{": 1, "}": -1}[statement.text] if isinstance(statement, Brace) else 0
+        kind, text = type(statement), str(statement)
+        if isinstance(statement, Loc):
+            place = statement.place
+        elif kind is Header:
+            place = None
+        depth -= kind is Brace and text == "}"
+        line = f"{text} {statement.comment}".lstrip() if statement.comment else text
         if statement.shares_line and is_open:
-            text += f" {statement}"
+            texts[-1] = place, f"{texts[-1][1]} {line}"
         else:
-            yield from ((place, line) for line in text.split("\n") if text)
-            is_indented = depth + min(step, 0) > 0 and not isinstance(statement, Label)
-            text = f"\t{statement}" if is_indented else str(statement)
-        depth += step
-        if isinstance(statement, Loc | Header):
-            place = statement.place if isinstance(statement, Loc) else None
-        if statement.comment:
-            text += f" {statement.comment}" if text.strip() else statement.comment
-        if step < 0 and not depth:
-            text += "\n"
+            texts.append((place, f"\t{line}" if depth > 0 and kind is not Label else line))
         # Whatever follows one of these on its line would be read as a part of it.
-        is_open = not statement.comment and not isinstance(statement, Loc | Setting | Marker)
-    yield from ((place, line) for line in text.split("\n") if text)
+        is_open = not statement.comment and kind not in (Loc, Setting, Marker)
+        if kind is Brace and text == "{":
+            depth += 1
+        elif kind is Brace and not depth:
+            texts.append((None, ""))
+    return texts
 
 
 def functions(module: Module) -> Iterator[tuple[Header, Module]]:

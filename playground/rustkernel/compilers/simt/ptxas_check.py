@@ -60,7 +60,7 @@ def _accepting_architecture(module: Module, arch: str) -> str | None:
 
 
 def _source_place(module: Module, line: int, crate: Crate) -> Place | None:
-    place, text = list(ptx_syntax.lines(module))[:line][-1]
+    place, text = ptx_syntax.lines(module)[:line][-1]
     # cuda-oxide gives inline PTX no `.loc`, so first look for the one `ptx_asm!` that contains the instruction.
     instruction = re.findall(r"[a-z][\w.]*|$", text)[0]
     calls = [
