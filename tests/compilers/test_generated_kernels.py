@@ -1,7 +1,11 @@
+import copy
 import functools
 
 import pytest
 
+import rustkernel as rk
+from rustkernel.compilers.rustc.llvm import backend, helper, passes
+from rustkernel.compilers.rustc.llvm.ir import Builder
 from safe_kernels import generator
 from safe_kernels.comparison import Batch
 from support import ARCH
@@ -25,6 +29,51 @@ def test_a_seed_always_gives_the_same_kernel():
 
 def test_generated_kernels_agree_with_the_host(device):
     assert_agreement(batch(0, 30), device)
+
+
+def checks(module):
+    """Yields each branch of which one side panics, with the block that follows if the check holds."""
+    for branch in module.instructions("br"):
+        onward = [block for block in branch.successors if block.terminator.opcode != "unreachable"]
+        if len(branch.successors) == 2 and len(onward) == 1:
+            yield branch, onward[0]
+
+
+def allow_one_past_the_end(module):
+    for branch, _ in checks(module):
+        if (test := branch.operands[0]).opcode == "icmp" and test.predicate == "ult":
+            branch.set_operand(0, Builder.before(branch).icmp("ule", *test.operands))
+
+
+def sink_stores_past_checks(module):
+    for branch, onward in checks(module):
+        accesses = [one for one in branch.block.instructions if one.opcode in ("load", "store", "atomicrmw")]
+        if accesses and accesses[-1].opcode == "store" and onward.predecessors == [branch.block] and not onward.phis:
+            Builder.before(onward.instructions[0]).insert(accesses[-1].clone())
+            accesses[-1].erase()
+
+
+def widen_without_the_sign(module):
+    for cast in module.instructions("sext"):
+        cast.replace_with(Builder.before(cast).cast("zext", cast.operands[0], cast.type))
+
+
+@pytest.mark.parametrize(
+    ("broken_pass", "symptom"),
+    [
+        (allow_one_past_the_end, "MemoryFault"),
+        (sink_stores_past_checks, "] should be"),
+        (widen_without_the_sign, "but the index is 4294967"),
+    ],
+)
+def test_a_broken_pass_is_caught(request, monkeypatch, broken_pass, symptom):
+    kernels, ordered = copy.copy(batch(0, 30)), passes.ordered
+    request.getfixturevalue("empty_cache")
+    monkeypatch.setattr(passes, "ordered", lambda *arguments: ordered(*arguments) | {"broken": broken_pass})
+    # The helper process would not see that pass.
+    monkeypatch.setattr(helper.Helper, "run", lambda self, job, dump: backend.generate(self.library, job, dump))
+    kernels.module = rk.compile(kernels.source, "rustc", ARCH)
+    assert any(symptom in report for report in kernels.failures("sim"))
 
 
 @pytest.mark.slow
