@@ -36,6 +36,18 @@ def back_edges(function: Function, with_mbarriers: bool = True) -> set[tuple[int
     return edges
 
 
+def waits_for_exited_threads(function: Function) -> bool:
+    """Returns whether a function has an instruction that waits for a fixed set of threads, even if some have exited."""
+
+    def has_thread_count(barrier: Instruction) -> bool:
+        return len(barrier.operands) > (3 if "red" in barrier.modifiers else 1)
+
+    return any(
+        instruction.op in ("wgmma", "setmaxnreg") or (_is_barrier(instruction) and has_thread_count(instruction))
+        for instruction in function.body
+    )
+
+
 class _Graph:
     """A function's control flow, with one node for each instruction."""
 

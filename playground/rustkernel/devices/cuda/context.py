@@ -15,6 +15,8 @@ FATAL_STATUSES = (*_BAD_ADDRESS_STATUSES, 702, 710, 715, 718, 719)
 
 lost_reason: str | None = None
 """How the CUDA context was lost, or None while it is usable."""
+fatal_panic: tuple[KernelFault, Artifact] | None = None
+"""The panic for which the watchdog has ended the context, with the module that had it."""
 is_expendable = False
 """Whether this process is the isolated worker, which can lose its context without harming the user's arrays."""
 
@@ -44,6 +46,8 @@ def explain(error: Any, activity: str, artifact: Artifact | None = None, printed
     if not is_expendable:
         aftermath = "That ends this process's CUDA context and its GPU arrays: restart Python."
         hint += ' With `.on("isolated")`, such a fault costs only a worker process.'
+    if fatal_panic:
+        return faults.explain(*fatal_panic, aftermath)
     if artifact and (panic := panic_record.from_driver(artifact, printed)):
         return faults.explain(panic, artifact, aftermath)
     fault_type = MemoryFault if error.status in _BAD_ADDRESS_STATUSES else KernelFault

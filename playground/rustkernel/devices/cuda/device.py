@@ -10,7 +10,17 @@ import cupy
 from cupy.cuda import runtime
 
 from rustkernel.devices.base import GPU, ISOLATED, Device, FastLauncher, Outcome, Samples, StreamDevice
-from rustkernel.devices.cuda import availability, capture, context, driver, fast_launch, gpu_lock, peaks, queued
+from rustkernel.devices.cuda import (
+    availability,
+    capture,
+    context,
+    driver,
+    fast_launch,
+    gpu_lock,
+    peaks,
+    queued,
+    watchdog,
+)
 from rustkernel.devices.cuda.kernel import CudaKernel, describe_earlier_work, pending, pending_modules
 from rustkernel.devices.cuda.module import CudaModule
 from rustkernel.devices.cuda.stopwatch import take_samples
@@ -100,7 +110,7 @@ class CudaDevice(StreamDevice):
                 start.record(stream)
                 kernel.start(uploaded, stream)
                 stop.record(stream)
-                stop.synchronize()
+                watchdog.wait(stop, kernel.module)
             printed, fault = _collect_reports(kernel.module)
             _download(uploaded, launch)
             return Outcome(printed + "".join(lines), fault, cupy.cuda.get_elapsed_time(start, stop) / 1000)
@@ -229,15 +239,18 @@ def _load_kernel(launch: Launch, may_wait: bool = True) -> CudaKernel:
         with launch.kernel.module.lock:
             if gpu not in loaded:
                 loaded[gpu] = CudaKernel(launch.kernel, gpu)
+                watchdog.prepare(loaded[gpu].module)
     kernel: CudaKernel = loaded[gpu]
     return kernel
 
 
 def _drain(modules: Iterable[CudaModule]) -> None:
     """Waits for these modules' queued launches, and keeps their reports for the threads that queued them."""
-    activity = describe_earlier_work()
+    activity, modules = describe_earlier_work(), dict.fromkeys(modules)
     try:
-        for module in dict.fromkeys(modules):
+        if not context.lost_reason:
+            watchdog.wait_for_streams(modules)
+        for module in modules:
             with module.lock:
                 pending.difference_update([kernel for kernel in list(pending) if kernel.module is module])
                 if not context.lost_reason:

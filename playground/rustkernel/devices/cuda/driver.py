@@ -1,7 +1,9 @@
 """Loads and unloads GPU code through CuPy's RawModule, and names the errors that CUDA raises."""
 
 import contextlib
+import functools
 import weakref
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -25,6 +27,12 @@ def load(code: bytes, suffix: str) -> Any:
         module = cupy.RawModule(path=str(path))
         module.compile()
         return module
+
+
+@functools.cache
+def instrument(gpu: int, name: str) -> Any:
+    """A kernel of instruments.ptx, loaded on the current GPU. `gpu` is only the cache's key."""
+    return load(Path(__file__).with_name("instruments.ptx").read_bytes(), "ptx").get_function(name).kernel
 
 
 def unload_with(owner: object, raw_module: Any, gpu: int) -> None:

@@ -64,6 +64,7 @@ class CudaKernel:
 
     def start(self, launch: Launch, stream: Any) -> None:
         """Queues a launch on a stream. The caller must hold the module's lock."""
+        self.module.note_stream(stream)
         if launch.constants:
             self.fill_constants(launch)
         (x, y, z), (tx, ty, tz), shared = launch.grid, launch.block, launch.shared_bytes
@@ -88,6 +89,8 @@ class CudaKernel:
         """
         module, lock, pack, parameters = self.module, self.module.lock, self._pack, self._parameters
         caller, shape = queued.caller, (*launch.grid, *launch.block, launch.shared_bytes)
+        with lock:
+            module.note_stream(stream)
         launch_kernel = functools.partial(self._launch, self._handle, *shape, stream.ptr, self._pointers_address, 0)
 
         def try_start(*values: Any) -> bool:

@@ -15,12 +15,14 @@ from cupy.cuda import runtime
 
 from rustkernel.devices.cuda import availability, context, driver
 from rustkernel.errors import Error, ToolchainError
-from rustkernel.isa import ptx
+from rustkernel.isa import ptx, spin_loops
 from rustkernel.launch.launch import LoadedModule
 from rustkernel.model.artifact import Artifact, TileCode
+from rustkernel.model.record_layouts import PANIC_SYMBOL
 
 _INVALID_PTX = 218
 _UNSUPPORTED_PTX_VERSION = 222
+_MAX_NOTED_STREAMS = 32
 _REPORT_PREFIX = "__rustkernel"
 
 
@@ -29,6 +31,8 @@ class CudaModule(ABC):
 
     prints_through_driver = False
     """Whether the driver prints on the kernels' behalf, to the C library's stdout and stderr."""
+    may_block_after_panic = False
+    """Whether a thread that panics may leave others waiting in a way that they cannot poll."""
 
     def __init__(self, artifact: Artifact, gpu: int, static_sizes: dict[str, int], symbols: Iterable[str]) -> None:
         """`static_sizes` covers the variables in global memory, and `symbols` those in constant memory too."""
@@ -42,6 +46,8 @@ class CudaModule(ABC):
         """Is held while a launch is being queued, and throughout a launch that waits."""
         self.queued_by: threading.Thread | None = None
         """The thread whose launches on a stream may have left a report in the module."""
+        self.streams: dict[int, Any] = {}
+        """The streams that its kernels were last queued on, by handle. They are noted only for the watchdog."""
         self.constants: dict[str, bytes] = {}
         """The current contents of constant memory, by symbol."""
         self.has_reports = any(name.startswith(_REPORT_PREFIX) for name in static_sizes)
@@ -60,6 +66,11 @@ class CudaModule(ABC):
     @abstractmethod
     def _load(self) -> Any:
         """Hands the code to the driver, and returns its RawModule."""
+
+    def note_stream(self, stream: Any) -> None:
+        """Notes that a kernel is being queued on a stream. The caller must hold the module's lock."""
+        if self.may_block_after_panic and stream.ptr not in self.streams:
+            self.streams = dict([*self.streams.items(), (stream.ptr, stream)][-_MAX_NOTED_STREAMS:])
 
     def peek(self, address: int, size: int) -> bytes | None:
         """Reads GPU memory. Returns None if the address is not valid."""
@@ -105,6 +116,8 @@ class _SimtModule(CudaModule):
         variables = [variable for variable in self._program.variables.values() if variable.space != "shared"]
         static_sizes = {variable.name: variable.size for variable in variables if variable.space == "global"}
         super().__init__(artifact, gpu, static_sizes, [variable.name for variable in variables])
+        functions = self._program.functions.values() if PANIC_SYMBOL in self.addresses else ()
+        self.may_block_after_panic = any(map(spin_loops.waits_for_exited_threads, functions))
 
     def may_recurse(self, symbol: str) -> bool:
         return self._program.may_recurse(symbol)

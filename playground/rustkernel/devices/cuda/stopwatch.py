@@ -1,11 +1,8 @@
 """Times work on the current GPU stream by nvbench's method, so that none of the host's latency is counted."""
 
-import functools
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import cupy
 import numpy as np
@@ -47,7 +44,7 @@ class Stopwatch:
     def cold(self, work: Work, patience: float = 1.0) -> float:
         """The seconds that `work` takes with none of its data in the L2 cache."""
         # Evicting by writing would leave the cache dirty, and the work would pay for the write-back. So this reads.
-        _instrument(self._gpu, "sweep")((self._eviction_buffer.size >> 13,), (256,), (self._eviction_buffer,))
+        driver.instrument(self._gpu, "sweep")((self._eviction_buffer.size >> 13,), (256,), (self._eviction_buffer,))
         return self.warm(work, patience)
 
     def warm(self, work: Work, patience: float = 1.0) -> float:
@@ -55,7 +52,9 @@ class Stopwatch:
         stream, start, stop = cupy.cuda.get_current_stream(), cupy.cuda.Event(), cupy.cuda.Event()
         self._release_flag[0] = 0
         try:
-            _instrument(self._gpu, "hold")((1,), (1,), (np.uint64(self._flag_memory.ptr), np.uint64(patience * 1e9)))
+            driver.instrument(self._gpu, "hold")(
+                (1,), (1,), (np.uint64(self._flag_memory.ptr), np.uint64(patience * 1e9))
+            )
             start.record(stream)
             work()
             stop.record(stream)
@@ -108,9 +107,3 @@ def _sample_until_stable(measure: Callable[[], float], reset: Work) -> tuple[tup
     if dropped := len(samples) - len(unthrottled):
         return tuple(unthrottled), (f"{dropped} samples were dropped, since the GPU's clock was throttled.",)
     return tuple(samples), ()
-
-
-@functools.cache
-def _instrument(gpu: int, name: str) -> Any:
-    """A kernel of instruments.ptx, loaded on the current GPU. `gpu` is only the cache's key."""
-    return driver.load(Path(__file__).with_name("instruments.ptx").read_bytes(), "ptx").get_function(name).kernel
