@@ -64,6 +64,7 @@ bench: setup .venv/tools
 	$(BIN)/pip install -q $(LOCKED) --group bench
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/host_tiles.py
+	$(BIN)/python benchmarks/debugger.py
 	$(BIN)/python benchmarks/safety.py
 	$(BIN)/python benchmarks/gallery.py
 	$(BIN)/python benchmarks/launches.py

@@ -51,6 +51,10 @@ WITH_CLUSTER = """from distributed import Client
 with Client(n_workers=1, processes=False, dashboard_address=None) as client:
     sweep = gemm.tune(c, a, b, space=space, expect=wanted, client=client)
 assert sweep.best"""
+STOP = "        if t == 40 && reach == 8 { cuda_device::debug::breakpoint(); }\n"
+ADDITION = "        unsafe { SO_FAR[t] += earlier };"
+STOPPED = 'assert "Thread 40 is about to run line 14. No other" in repr(running[1, 64].debug(x[:64], out[:64]))'
+ENDLESS = "assert isinstance(shares[2, 48].on(timeout=1).debug(x, out).fault, rk.KernelTimeout)"
 
 CHANGES = {
     "01": [
@@ -198,6 +202,18 @@ CHANGES = {
                 "let d = if lane < 16 { mma_m16n8k16_f32_f16([0.0; 4], a, b) } else { [0.0; 4] };",
             ),
             run(HALF_A_WARP, error="BarrierDivergence"),
+        ),
+    ],
+    "17": [
+        change(
+            ("`if t == 40 && reach == 8 { cuda_device::debug::breakpoint(); }`", "`--device sim`"),
+            edit("x[:64].cumsum()", ADDITION, STOP + ADDITION, "--run", "--device sim --run"),
+            run(STOPPED),
+        ),
+        change(
+            ("`half /= 1`", "`shares[2, 48].on(timeout=1).debug(x, out)`"),
+            edit("half = 32", "half /= 2", "half /= 1", '--run "shares[2, 48](x, out)" --expect "wanted"', "--quiet"),
+            run(ENDLESS),
         ),
     ],
 }

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from rustkernel.measure.compare import compare
     from rustkernel.measure.comparison import Comparison
     from rustkernel.measure.counts import Counts
+    from rustkernel.measure.debugging.recording import Recording, Write
     from rustkernel.measure.timing import Scaling, Timing
     from rustkernel.measure.trace import LineCounts, Trace
     from rustkernel.measure.tuning.sweep import Sweep
@@ -80,6 +81,7 @@ __all__ = [
     "Place",
     "Player",
     "RaceAccess",
+    "Recording",
     "Requirement",
     "Resources",
     "Run",
@@ -96,6 +98,7 @@ __all__ = [
     "UninitializedRead",
     "Unsupported",
     "Variant",
+    "Write",
     "compare",
     "compile",
     "default_device",
@@ -117,6 +120,7 @@ _LAZY_EXPORTS = {
     "measure.compare": ["compare"],
     "measure.comparison": ["Comparison"],
     "measure.counts": ["Counts"],
+    "measure.debugging.recording": ["Recording", "Write"],
     "measure.timing": ["Scaling", "Timing"],
     "measure.trace": ["LineCounts", "Trace"],
     "measure.tuning.sweep": ["Sweep"],

@@ -12,6 +12,7 @@ HTML = {
     "Judgement": "apps.puzzles.view:html",
     "Kernel": "views.code:kernel_html",
     "Panel": "views.panel:html",
+    "Recording": "views.debugger.page:html",
     "Run": "views.panel:run_html",
     "Scaling": "views.timings:scaling_html",
     "Sweep": "views.sweep:html",
@@ -19,11 +20,15 @@ HTML = {
     "Trace": "views.trace:html",
     "Variant": "views.code:html",
     "Verdict": "views.panel:verdict_html",
+    "Write": "views.debugger.page:html",
 }
 """For each class, the function that draws an instance as HTML. An empty string leaves the instance as plain text."""
 
 WIDGETS = {"Trace": "views.trace:show_stepper"}
 """For each class that has live controls too, the function that shows them below the HTML."""
+
+STEPPERS = {"Recording": "views.debugger.stepper:show", "Write": "views.debugger.stepper:show"}
+"""For each class whose live controls replace its HTML, the function that shows them, and keeps a copy to be saved."""
 
 FIGURES = {"Execution": "measure.panel:figures"}
 """For each class whose pickle keeps the figures of its view, the function that works them out."""
@@ -47,6 +52,9 @@ class Displayable:
 
     def _ipython_display_(self) -> None:
         with Interrupted.during("drawing the result"):
+            if type(self).__name__ in STEPPERS:
+                call(STEPPERS, self)
+                return
             bundle = self._repr_mimebundle_()
             _resolve("views.outputs:show")(bundle.get("text/html", ""), bundle["text/plain"])
             call(WIDGETS, self)

@@ -42,6 +42,7 @@ def test_a_panic_shows_its_line(kernels):
         "  9 |         *o = a[j] * k;",
         "    |              ^^^^",
         "in block (3, 0, 0), thread (232, 0, 0). Your arrays and the GPU are still usable.",
+        "debug: `scale.debug(…, block=(3, 0, 0))`, with the same arguments, opens the debugger at this fault.",
     ]
     assert plain("".join(caught.value._render_traceback_())) == f"KernelPanic: {caught.value}"
     copy = pickle.loads(pickle.dumps(caught.value))

@@ -9,7 +9,7 @@ import pytest
 import browser
 from course import TUTORIALS, cells
 from rustkernel.apps import puzzles
-from support import ROOT, SAXPY, source, wait_for
+from support import ROOT, SAXPY, line_of, source, wait_for
 
 pytestmark = pytest.mark.skipif(not browser.CHROMIUM, reason="there is no chromium on PATH")
 
@@ -41,6 +41,7 @@ VIEWS = {
     "sweep": ('transpose[1, (32, 32)].tune(x, out, space={"PAD": [0, 1]}, expect=x.T)', ["tuned on", "PAD"], 1),
     "comparison": ('rk.compare({"<b>numpy": x.copy, "rust": lambda: copy(x, out)})', ["Comparing <b>numpy, rust"], 1),
     "play": (PLAY, ["The picture is for re = -0.745, span = 3.0."], 1),
+    "debugger": ('transpose[1, (32, 32)].debug(x, out).writer("out", 70)', ["This step writes", "Thread 70 (6, 2)"], 1),
     "puzzle": (REWIND.starting_cell.replace("todo!()", "*o = x[i];"), ["✗ Not yet", "The numbers"], 1),
 }
 MESSAGES = {
@@ -66,6 +67,7 @@ def views(lab):
         notebook.run_all()
         notebook.output("refusal").get_by_text("ArgumentError").wait_for()
         notebook.output("play").locator("img.widget-image").wait_for()
+        notebook.output("debugger").locator(".rk-stepper").wait_for()
         notebook.save()
         shutil.copy(notebook.path, lab.folder / "saved.ipynb")
         yield notebook
@@ -88,7 +90,8 @@ def assert_every_view_is_shown(output_of, tolerated=""):
         for text in texts:
             output.get_by_text(text).locator("visible=true").first.wait_for()
         eventually(lambda output=output, count=count: pictures(output) >= count)
-        assert pictures(output) == count, name
+        # A live stepper has a picture for the variable and for each array. Its saved form joins them.
+        assert pictures(output) == (3 if output.locator(".rk-stepper").count() else count), name
         shown = output.inner_text().replace(tolerated, "")
         assert not re.search(r"widget|base64|</?(style|img|t[a-z]+|details|div)\b|\d%\|", shown), name
 
@@ -183,6 +186,49 @@ def test_a_trace_can_be_stepped_through(views):
     output.get_by_text("after 1 barrier").wait_for()
     drag(views.page, output.locator(".widget-slider"), 0)
     output.get_by_text("Move the slider").wait_for()
+
+
+def test_the_debugger_steps_goes_back_and_follows_a_thread_in_a_narrow_window(lab):
+    call = "flow[2, 32].debug(np.arange(64, dtype='u4'), np.zeros(64, 'u4'))"
+    path = lab.write("debug", {"setup": SETUP, "kernels": f"%%rustkernel\n{source('debugged')}", "debug": call})
+    with lab.open(path, width=900, height=6000) as notebook:
+        notebook.run_all()
+        output = notebook.output("debug")
+        stepper = output.locator(".rk-stepper")
+
+        def expect(thread, word, shown=stepper):
+            sentence = f"Thread {thread} is about to run line {line_of('debugged', f'// {word}')}"
+            shown.get_by_text(sentence).locator("visible=true").wait_for()
+
+        def press(name):
+            stepper.get_by_role("button", name=name, exact=True).click()
+
+        expect(5, "stop")
+        stepper.locator(".rk-line", has_text="// staged").click()
+        expect(5, "staged")
+        press("Step")
+        expect(5, "barrier")
+        press("Back")
+        expect(5, "staged")
+        stepper.locator('[data-map="0"] td:not(.rk-axis)').nth(18).click()
+        expect(18, "staged")
+        stepper.get_by_label("thread", exact=True).fill("7")
+        stepper.get_by_label("thread", exact=True).press("Enter")
+        expect(7, "staged")
+        stepper.locator(".rk-variable", has_text="first").click()
+        stepper.get_by_text("first in each thread").wait_for()
+        stepper.locator(".rk-figure", has_text="output out").locator("td:not(.rk-axis)").nth(34).click()
+        expect(2, "even")
+        stepper.get_by_text("block (1, 0, 0)").wait_for()
+
+        assert stepper.evaluate("node => node.scrollWidth <= node.clientWidth")
+        for theme in reversed(browser.THEMES):
+            notebook.set_theme(theme)
+            output.screenshot(path=lab.folder / f"debugger-{theme}.png")
+            assert output.evaluate(CONTRAST)[0] >= 4.5
+        notebook.shut_down()
+        output.get_by_text("This step is saved").wait_for()
+        expect(2, "even", output)
 
 
 def test_play_marks_a_slow_frame_and_keeps_its_last_one_through_a_restart(lab):

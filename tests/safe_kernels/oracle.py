@@ -47,7 +47,7 @@ class Oracle:
         source = source.replace("#[kernel]", "").replace(TICK, "host::tick();")
         source += Path(__file__).with_name("host.rs").read_text()
         source += f"export!({' '.join(kernel.name for kernel in kernels)});"
-        self._library = ctypes.CDLL(str(_find_or_build(source, f"-Cdebug-assertions={'on' if debug else 'off'}")))
+        self._library = ctypes.CDLL(str(find_or_build(source, f"-Cdebug-assertions={'on' if debug else 'off'}")))
         self._report = ctypes.create_string_buffer(1 << 14)
 
     def run(self, kernel: Kernel, launch: Launch, contents: Sequence[np.ndarray]) -> Outcome:
@@ -66,7 +66,7 @@ class Oracle:
         return Outcome(arrays, {int(thread): Panic(int(line), message) for thread, line, message in rows}, iterations)
 
 
-def _find_or_build(source: str, *flags: str) -> Path:
+def find_or_build(source: str, *flags: str) -> Path:
     """The library is kept among the compiled modules, so that it travels with them to a GPU machine with no Rust."""
     library = settings.cache() / "oracles" / f"{hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:24]}.so"
     if not library.exists():

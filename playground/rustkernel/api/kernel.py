@@ -14,6 +14,7 @@ from rustkernel.runtime.variant import Variant, variant_of
 # The methods that measure import their code when they are called, so that a program that only launches starts sooner.
 if TYPE_CHECKING:
     from rustkernel.api.module import Module
+    from rustkernel.measure.debugging.recording import Recording
     from rustkernel.measure.timing import Timing
     from rustkernel.measure.trace import Trace
     from rustkernel.measure.tuning.sweep import Sweep
@@ -211,6 +212,19 @@ class Kernel(Displayable):
         from rustkernel.measure import trace
 
         return trace.trace(self._configured.prepare(args))
+
+    @_explains_keywords
+    def debug(self, *args: Any, block: Any = None) -> "Recording":
+        """Simulates an unoptimised build on copies, and records one block, to step through forward and backward.
+
+        Args:
+            args: The kernel's arguments.
+            block: The block to record, as its number or as an index such as `(2, 1)`. By default it is the block that
+                faults, or else the first.
+        """
+        from rustkernel.measure.debugging import recording
+
+        return recording.record(self._configured.prepare(args), block)
 
     @_explains_keywords
     def torch_op(

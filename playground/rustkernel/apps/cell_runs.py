@@ -11,7 +11,7 @@ from IPython.display import display
 from rustkernel import ansi, devices
 from rustkernel.api.kernel import Kernel
 from rustkernel.api.module import Module, unwrap
-from rustkernel.apps.puzzles.judge import judge
+from rustkernel.apps.puzzles.judge import ARGUMENTS_NAME, judge
 from rustkernel.apps.puzzles.puzzle import Puzzle
 from rustkernel.errors import ArgumentError
 from rustkernel.measure import check, history, panel
@@ -90,13 +90,15 @@ def run_call(options: RunOptions, global_names: dict[str, Any], local_names: dic
     return result
 
 
-def run_puzzle(puzzle: Puzzle, attempt: Module, quiet: bool) -> None:
+def run_puzzle(puzzle: Puzzle, attempt: Module, namespace: dict[str, Any], quiet: bool) -> None:
     """Judges an attempt at a puzzle, displays the judgement, and raises the attempt's error if it has one."""
     judgement = judge(puzzle, attempt)
     print(judgement.printed, end="")
     if not quiet:
         display(judgement)
     if judgement.error:
+        if judgement.arguments:
+            namespace[ARGUMENTS_NAME] = judgement.arguments
         raise judgement.error
 
 

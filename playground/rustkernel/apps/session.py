@@ -89,7 +89,7 @@ class Session:
                 global_namespace = self.namespace if self.global_namespace is None else self.global_namespace
                 return cell_runs.run_call(run_options, global_namespace, self.namespace)
             if chosen_puzzle:
-                cell_runs.run_puzzle(chosen_puzzle, module, quiet)
+                cell_runs.run_puzzle(chosen_puzzle, module, self.namespace, quiet)
             elif not quiet:
                 print(module)
             return None

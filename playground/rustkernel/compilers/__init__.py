@@ -82,11 +82,11 @@ def find_or_build_each(request: Request, archs: Sequence[str], force: bool = Fal
         except CompileError as error:
             if len(archs) == 1:
                 raise
-            raise _with_note(error, f"note: this is the build for {arch}, one of {', '.join(archs)}.") from None
+            raise with_note(error, f"note: this is the build for {arch}, one of {', '.join(archs)}.") from None
     return [artifact for artifact, _ in results], all(is_cached for _, is_cached in results)
 
 
-def _with_note(error: CompileError, note: str) -> CompileError:
+def with_note(error: CompileError, note: str) -> CompileError:
     """A notebook shows an error's diagnostics in place of its message, so both get the note."""
     noted = [dataclasses.replace(last, rendered=f"{last.rendered.rstrip()}\n{note}") for last in error.diagnostics[-1:]]
     return CompileError(f"{str(error).rstrip()}\n{note}", [*error.diagnostics[:-1], *noted])

@@ -37,10 +37,10 @@ _SHAPING_CODE = {
         "snippets/*"
     ),
     "isa": "control_flow cubin ptx ptx_syntax spin_loops tile_ir",
-    "model": "architectures artifact excerpts record_layouts rust_parser signature tensor_maps",
+    "model": "architectures artifact debug_table excerpts record_layouts rust_parser signature tensor_maps",
     "syntax": (
         "attributes cfg constants contracts edits grid_constants host host_names inlining item_graph kernels links "
-        "merging reach references scopes standalone tile_imports tiles tree types"
+        "merging reach references scopes standalone statements tile_imports tiles tree types"
     ),
     "toolchain": "cargo crates nvidia oxide oxide_layouts rust tile",
 }

@@ -139,6 +139,13 @@ class Launch:
         return self.kernel.module.artifact
 
     @property
+    def kernel_expression(self) -> str:
+        """Python for the kernel, with the grid and the block if the caller chose them, such as `saxpy[4, 256]`."""
+        shapes = [shape for shape in (self.config.grid, self.config.block) if shape]
+        trimmed = [shape if shape[2] > 1 else shape[:2] if shape[1] > 1 else shape[0] for shape in shapes]
+        return self.signature.name + (str(trimmed) if trimmed else "")
+
+    @property
     def cluster(self) -> Triple:
         """The blocks along each axis of a cluster. The grid is a whole number of clusters."""
         return self.kernel.signature.contract.cluster or (1, 1, 1)

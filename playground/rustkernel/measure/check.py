@@ -59,7 +59,8 @@ def with_verdict(execution: _AnyExecution, expectation: Expectation, is_recorded
 def raise_if_wrong(execution: Execution | SavedExecution, draws_errors: bool) -> None:
     """Raises `Mismatch` if the execution failed its check. With `draws_errors`, a notebook shows the error maps too."""
     if (verdict := execution.verdict) and not verdict.is_right:
-        raise mismatch(f"{execution.kernel_name}: {verdict.text}", verdict if draws_errors else None)
+        advice = f"\n{verdicts.debug_line(verdict, execution.launch)}" if isinstance(execution, Execution) else ""
+        raise mismatch(f"{execution.kernel_name}: {verdict.text}{advice}", verdict if draws_errors else None)
 
 
 def find_coverage(execution: Execution) -> coverage.Coverage:

@@ -1,5 +1,6 @@
 """Compares a kernel's output arrays with the expected ones, and words the verdict."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from rustkernel.errors import ArgumentError
 from rustkernel.launch import arrays
+from rustkernel.launch.launch import Launch
 from rustkernel.measure import accuracy, error_map
 from rustkernel.measure.accuracy import Accuracy
 from rustkernel.measure.expectation import CHAR, Expectation
+from rustkernel.model import faults
 from rustkernel.runtime.coverage import Coverage
-from rustkernel.runtime.verdict import Verdict
+from rustkernel.runtime.verdict import Suspect, Verdict
 
 
 def judge(
@@ -30,6 +33,19 @@ def judge(
             text = f"{doubtful:,} kept their old values, and a GPU does not tell whether they were written."
             verdicts.append(Verdict(True, text))
     return _combine(verdicts, unchecked=tuple(name for name in outputs if name not in expected_by_name))
+
+
+def debug_line(verdict: Verdict, launch: Launch, arguments: str = "…") -> str:
+    """Returns the last line of a `Mismatch`, which says how to open the debugger at the wrong element."""
+    call, suspect = f"{launch.kernel_expression}.debug({arguments})", verdict.suspect
+    shape = next((buffer.shape for buffer in launch.written if suspect and buffer.parameter.name == suspect.name), None)
+    # Nothing wrote an unwritten element, but the write before the first of them is usually close to the cause.
+    flat_index = suspect.index * math.prod(shape) // suspect.count - suspect.is_unwritten if suspect and shape else -1
+    if not suspect or not shape or flat_index < 0:
+        return faults.debug_advice(call, "the first block")
+    index = tuple(map(int, np.unravel_index(flat_index, shape)))
+    destination = "the write just before the gap" if suspect.is_unwritten else "the write of that element"
+    return faults.debug_advice(f'{call}.writer("{suspect.name}", {index if len(index) > 1 else index[0]})', destination)
 
 
 def describe_unchecked(names: Sequence[str]) -> str:
@@ -87,7 +103,10 @@ def _broadcast_mask(mask: Any, shape: tuple[int, ...]) -> Any:
 def _array_verdict(label: str, actual: Any, expected: Any, measured: Accuracy, offers_partial: bool) -> Verdict:
     errors = measured.absolute, measured.relative, measured.ulps
     if problems := _describe_problems(label, actual, expected, measured, offers_partial):
-        return Verdict(False, problems, errors, {label: error_map.from_states(measured.states, actual.shape)})
+        index = measured.worst_index if measured.wrong else int(np.argmax(measured.states))
+        suspect = Suspect(label.partition("[")[0], int(index), actual.size, is_unwritten=not measured.wrong)
+        maps = {label: error_map.from_states(measured.states, actual.shape)}
+        return Verdict(False, problems, errors, maps, suspect=suspect)
     return Verdict(True, _describe_match(label, actual.size, measured), errors)
 
 
@@ -139,4 +158,6 @@ def _combine(verdicts: Sequence[Verdict], unchecked: tuple[str, ...]) -> Verdict
     sentences = [verdict.text for verdict in failures or verdicts]
     if unchecked:
         sentences.append(describe_unchecked(unchecked))
-    return Verdict(not failures, " ".join(sentences), errors, maps, unchecked)
+    return Verdict(
+        not failures, " ".join(sentences), errors, maps, unchecked, failures[0].suspect if failures else None
+    )

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rustkernel.errors import Diagnostic, Place
+from rustkernel.model.debug_table import DebugTable
 from rustkernel.model.signature import Signature
 
 UNNAMED = "cell"
@@ -89,6 +90,8 @@ class Request:
     """Whether overflow checks and `debug_assert!` are on."""
     fma: bool = True
     """Whether `a * b + c` may become one instruction, which rounds once."""
+    stepping: bool = False
+    """Whether the build is for the debugger. Its code has markers, and runs only on the simulator."""
 
     @property
     def modes(self) -> str:
@@ -196,6 +199,8 @@ class Artifact:
     """The code, if this is a variant of a tile kernel."""
     statics: tuple[Static, ...] = ()
     inputs: tuple[Input, ...] = ()
+    debug_table: DebugTable | None = None
+    """The statements and variables, if the build is for the debugger."""
     may_compile: bool = field(default=True, compare=False, metadata={"is_stored": False})
     """Whether a compiler or any other tool may be run for this code. `rk.load(…, compile=False)` turns it off."""
 

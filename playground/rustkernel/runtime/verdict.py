@@ -19,6 +19,17 @@ class ErrorMap:
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """The element of a wrong output at which to start debugging."""
+
+    name: str
+    index: int
+    """A flat index among `count` numbers. One of Rust's elements may hold several of those."""
+    count: int
+    is_unwritten: bool
+
+
+@dataclass(frozen=True)
 class Verdict(Displayable):
     """Whether a launch's outputs were as expected, and if not, how they differed."""
 
@@ -31,6 +42,7 @@ class Verdict(Displayable):
     """A map of each wrong output, by its name."""
     unchecked: tuple[str, ...] = ()
     """The outputs for which no value was expected."""
+    suspect: Suspect | None = None
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
         # Only the error maps are shown, since the `Mismatch` that displays a verdict has its text already.

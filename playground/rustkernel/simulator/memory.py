@@ -87,7 +87,7 @@ class Memory:
 
     def read(self, address: int, size: int) -> bytes | None:
         """Reads global or constant memory for the host. Returns None unless all the bytes are in one region."""
-        region = self._nearest(address)
+        region = self.nearest(address)
         start = address - region.base
         is_inside = region.space in ("global", "const") and 0 <= start <= region.size - size
         return region.contents[start : start + size].tobytes() if is_inside else None
@@ -100,7 +100,7 @@ class Memory:
         This is the fast path. It returns None if the accesses are in several regions or if any may be bad, and the
         caller must then use `split_by_region`.
         """
-        region = self._nearest((pointers.item(0) + shift) % 2**64)
+        region = self.nearest((pointers.item(0) + shift) % 2**64)
         if region.size < size or not region.permits(size, space, write):
             return None
         # An address below the region wraps around, so one comparison covers both ends.
@@ -139,5 +139,6 @@ class Memory:
             raise BadAccess(*bad_accesses.explain(self.regions, int(pointers[first]), size, space, write), first)
         return parts
 
-    def _nearest(self, address: int) -> Region:
+    def nearest(self, address: int) -> Region:
+        """Returns the region that holds an address, or else the one below it."""
         return self.regions[bisect.bisect(self._bases, address) - 1]

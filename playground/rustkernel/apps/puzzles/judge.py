@@ -29,6 +29,8 @@ from rustkernel.syntax import tree
 
 TIMEOUT_SECONDS = 10.0
 """The time limit of one launch. A solution takes milliseconds."""
+ARGUMENTS_NAME = "puzzle_case"
+"""The variable in which a notebook gets the arguments of the case that failed, to debug it with."""
 
 _DRAWN_CASE = 1
 # Successive cases use different poison values, because `min` and `max` ignore a NaN.
@@ -63,6 +65,8 @@ class Judgement(Displayable):
     printed: str = ""
     costs: dict[str, str] = dataclasses.field(default_factory=dict)
     """The panel's figure for each budget, by its label."""
+    arguments: tuple[Any, ...] = ()
+    """The arguments of the case, as they were before it ran, if the attempt was run on them."""
 
     @property
     def headline(self) -> str:
@@ -177,6 +181,9 @@ class _Judge:
             output=result.output,
             wrong_mask=result.wrong_mask,
             printed=result.printed,
+            arguments=tuple(
+                set_up_case(self._attempt, self._solution.signature, self._cases[case_index], case_index)[1]
+            ),
         )
 
 
@@ -222,6 +229,9 @@ def _run_case(launch: Launch, case: Case) -> _CaseResult:
             # The usual hint is to raise `timeout`, which a puzzle's user cannot do.
             timeout = KernelTimeout(fault.message, fault.place, fault.block, fault.thread, _TIMEOUT_HINT)
             fault = faults.explain(timeout, launch.artifact)
+        explanation, _, _ = str(fault).rpartition("\n")
+        kernel = launch.kernel_expression + ".on(timeout=1)" * isinstance(fault, KernelTimeout)
+        fault.args = (f"{explanation}\n{faults.debug_line(fault, kernel, f'*{ARGUMENTS_NAME}')}",)
         return _CaseResult(launch, fault, outcome.printed)
 
     output, written = copy.buffers[-1].view, coverage.find(copy, launch, simulator, outcome.written_masks)
@@ -230,7 +240,8 @@ def _run_case(launch: Launch, case: Case) -> _CaseResult:
     if not verdict.is_right:
         reads_poison = case.initial_output is None and "read" in footprint.record(launch).arrays[-1].kinds
         explanation = " The kernel reads `out`, which starts as junk." if reads_poison else ""
-        error = Mismatch(f"{name}: {verdict.text}{explanation}")
+        advice = verdicts.debug_line(verdict, launch, f"*{ARGUMENTS_NAME}")
+        error = Mismatch(f"{name}: {verdict.text}{explanation}\n{advice}")
     states = accuracy.measure(output, case.expected, skip=written.unwritten.get("out")).states.reshape(output.shape)
     notes = tuple(f"Note that {warning.message}. {warning.hint}" for warning in outcome.warnings)
     return _CaseResult(launch, error, outcome.printed, output, states != accuracy.RIGHT, notes)

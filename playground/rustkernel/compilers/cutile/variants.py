@@ -1,6 +1,7 @@
 """Compiles one variant of a tile kernel: to Tile IR with our front end, and then to a cubin with tileiras."""
 
 import base64
+import bisect
 import json
 import re
 from collections.abc import Sequence
@@ -10,9 +11,11 @@ from typing import Any
 from rustkernel.compilers import diagnostics
 from rustkernel.compilers.crate import Crate
 from rustkernel.compilers.cutile import bisection, entries, messages
+from rustkernel.compilers.cutile.stepping import MarkedSource
 from rustkernel.errors import Place
 from rustkernel.isa import cubin, tile_ir
 from rustkernel.model.artifact import Artifact, Request, TileCode, describe_line
+from rustkernel.model.debug_table import DebugTable
 from rustkernel.model.signature import Signature
 from rustkernel.syntax import tile_imports, tree
 from rustkernel.toolchain import nvidia, process, tile
@@ -29,7 +32,11 @@ def build(crate: Crate, front_end: tile.FrontEnd, folder: Path, locates_errors: 
     name, settings = crate.request.instance
     signature = next(signature for signature in entries.signatures(crate) if signature.name == name)
     variant = _VariantBuild(crate, signature, json.loads(settings), front_end, folder)
-    answer, machine_code, remarks = variant.run(locates_errors)
+    machine_code, remarks, debug_table = b"", "", None
+    if crate.request.stepping:
+        answer, debug_table = variant.run_with_markers()
+    else:
+        answer, machine_code, remarks = variant.run(locates_errors)
     program = answer["program"]
     for operation in tile_ir.operations(program["entry"]):
         place = _place(crate.request, *operation["at"]) if operation["at"] else None
@@ -46,7 +53,8 @@ def build(crate: Crate, front_end: tile.FrontEnd, folder: Path, locates_errors: 
         atomic=tile_ir.arguments_reaching(program, "Atomic"),
         remarks=remarks,
     )
-    return Artifact(crate.request, tile.NAME, cubin.embedded_ptx(machine_code), (signature,), tile=code)
+    ptx = cubin.embedded_ptx(machine_code) if machine_code else ""
+    return Artifact(crate.request, tile.NAME, ptx, (signature,), tile=code, debug_table=debug_table)
 
 
 class _Failure(Exception):
@@ -83,6 +91,40 @@ class _VariantBuild:
             place = place or entries.place_of(self._crate, self._signature.name)
             error = diagnostics.from_cutile("error", str(failure), self._crate.request.cells, place)
             raise diagnostics.failure([error]) from None
+
+    def run_with_markers(self) -> tuple[dict[str, Any], DebugTable]:
+        """Returns the front end's answer for the debugger, which needs no cubin.
+
+        Only the front end knows which variables are tiles or scalars. So any other variable is found by its refusal.
+        """
+        marked = MarkedSource(self._source, self._crate.request)
+        while True:
+            try:
+                answer = self._run_front_end(marked.text())
+            except _Failure as failure:
+                _, refused = marked.locate(*failure.at) if failure.at else (0, None)
+                marked.left_out.add(self._first_refused_variable(marked, failure) if refused is None else refused)
+            else:
+                marked.restore(answer["program"])
+                return answer, marked.table
+
+    def _first_refused_variable(self, marked: MarkedSource, failure: _Failure) -> int:
+        """Bisects the variables, for a refusal that has no position. Raises if no variable is to blame."""
+        variables, left_out = marked.variables, marked.left_out
+
+        def fails_with(count: int) -> bool:
+            marked.left_out = left_out | set(variables[count:])
+            try:
+                self._run_front_end(marked.text())
+            except _Failure:
+                return True
+            finally:
+                marked.left_out = left_out
+            return False
+
+        if not (count := bisect.bisect_left(range(len(variables)), True, key=fails_with)):
+            raise self._crate.error(f"this kernel cannot be built for the debugger. {failure}") from None
+        return variables[count - 1]
 
     def _run_front_end(self, source: str) -> dict[str, Any]:
         """Writes kernel.bc. Returns the Tile IR as `text` and as `program`, and the launcher's `checks`."""

@@ -19,12 +19,18 @@ from rustkernel.compilers.rustc.llvm.job import Job, Libraries, Output
 from rustkernel.compilers.simt import layouts, pipeline
 from rustkernel.isa import ptx_syntax
 from rustkernel.model.artifact import Artifact, Request
+from rustkernel.syntax import statements
 from rustkernel.toolchain import cargo, crates, nvidia, process, rust, scratch
 
 _FLAGS = (
     *("-Copt-level=3", "-Ccodegen-units=1", "-Cdebuginfo=line-directives-only"),
     # Inline PTX must use named labels, because PTX has no numbered ones. Braces keep those labels from clashing.
     "-Anamed_asm_labels",
+)
+_STEPPING_FLAGS = (
+    *("-Cdebuginfo=2", "-Zmir-opt-level=0", "-Zinline-mir=no", "--cap-lints=allow"),
+    # A macro's code gets the line of its call.
+    "-Ccollapse-macro-debuginfo=yes",
 )
 # A crash would leave a report in rustc's working folder.
 _VARIABLES = {"RUSTC_ICE": "0"}
@@ -35,7 +41,8 @@ def build(request: Request) -> Artifact:
     device_crates = crates.find_or_build(toolchain)
     dependencies = crates.find_or_build_dependencies(toolchain, request.dependencies) if request.dependencies else None
     with scratch.folder() as folder, contextlib.ExitStack() as running:
-        crate, environment = Crate(request), toolchain.environment() | _VARIABLES
+        crate = Crate(request, statements.give_jumps_code if request.stepping else str)
+        environment = toolchain.environment() | _VARIABLES
         root, *flags = crate.write(folder)
         command = [
             str(toolchain.rustc),
@@ -46,6 +53,7 @@ def build(request: Request) -> Artifact:
             *_FLAGS,
         ]
         command += device_crates.arguments() + (dependencies.arguments() if dependencies else [])
+        command += _STEPPING_FLAGS if request.stepping else ()
 
         def expand_macros() -> str:
             return process.run([*command, "-Zunpretty=expanded"], env=environment, cwd=folder).stdout
@@ -73,6 +81,8 @@ def build(request: Request) -> Artifact:
             )
 
         artifact = finish(output)
+        if request.stepping:
+            return dataclasses.replace(artifact, debug_table=output.debug_table)
         if written := _written_references(artifact):
             return finish(client.generate(llvm, dataclasses.replace(job, written_references=written)))
         return artifact

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rustkernel.compilers.simt import ir_metadata
+
 _NODE = re.compile(r"^(!\d+) = (?:distinct )?!(\w*)[({](.*)[)}]$", re.M)
 _FIELD = re.compile(r'(\w+): (?:"([^"]*)"|([^,]*))')
 
@@ -23,9 +25,7 @@ class DebugNode:
     @property
     def name(self) -> str:
         """The name with its generic arguments, such as `Index2D<16>`."""
-        # LLVM writes each byte outside ASCII as a hexadecimal escape.
-        escaped = self._fields.get("name", "").encode()
-        return re.sub(rb"\\(\w\w)", lambda escape: bytes.fromhex(escape[1].decode()), escaped).decode()
+        return self.text("name")
 
     @property
     def bare_name(self) -> str:
@@ -48,9 +48,17 @@ class DebugNode:
         """Whether this member of a struct is `pub`."""
         return "DIFlagPublic" in self._fields.get("flags", "")
 
+    def text(self, field: str) -> str:
+        """Returns a field's value, or an empty string if there is no such field."""
+        return ir_metadata.unescape(self._fields.get(field, ""))
+
+    def number(self, field: str) -> int:
+        """Returns a field such as `line`. LLVM leaves out a field that is 0."""
+        return int(self._fields.get(field, 0))
+
     def bytes(self, field: str) -> int:
         """Returns the `size`, `align` or `offset` field, converted from bits to bytes."""
-        return int(self._fields.get(field, 0)) // 8
+        return self.number(field) // 8
 
     def array_length(self) -> int:
         """Returns the number of elements in an array type."""

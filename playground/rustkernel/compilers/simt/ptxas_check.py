@@ -24,7 +24,8 @@ def validate(module: Module, crate: Crate) -> str:
     sources = [*crate.texts, *crate.included_files().values()]
     ptx = ptx_syntax.write(module)
     is_doubtful = any(map(_MAY_BE_INVALID.search, sources)) or _RECENT_INSTRUCTION.search(ptx)
-    if not is_doubtful or not nvidia.find(nvidia.PTXAS):
+    # The debugger's markers are not PTX, and only the simulator runs them.
+    if not is_doubtful or crate.request.stepping or not nvidia.find(nvidia.PTXAS):
         return ptx
     errors = nvidia.ptxas_errors(ptx, crate.request.arch)
     if not errors:

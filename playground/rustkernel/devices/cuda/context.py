@@ -51,4 +51,5 @@ def explain(error: Any, activity: str, artifact: Artifact | None = None, printed
     if artifact and (panic := panic_record.from_driver(artifact, printed)):
         return faults.explain(panic, artifact, aftermath)
     fault_type = MemoryFault if error.status in _BAD_ADDRESS_STATUSES else KernelFault
-    return fault_type(f"The GPU reported {error} while {activity}. {aftermath}\nhint: {hint}", hint=hint)
+    advice = faults.debug_advice("kernel.debug(…)", "the fault, on the simulator")
+    return fault_type(f"The GPU reported {error} while {activity}. {aftermath}\nhint: {hint}\n{advice}", hint=hint)

@@ -172,8 +172,9 @@ def _simulate(
     if clauses:
         fault, survived = clauses.verdict(fault, survived)
     aftermath = faults.UNHARMED if isinstance(fault, KernelPanic) else ""
-    warnings = tuple(faults.explain(warning, artifact) for warning in survived)
-    return Outcome(printed, fault and faults.explain(fault, artifact, aftermath), seconds, warnings, masks)
+    warnings = tuple(faults.explain(warning, artifact, "", launch.kernel_expression) for warning in survived)
+    fault = fault and faults.explain(fault, artifact, aftermath, launch.kernel_expression)
+    return Outcome(printed, fault, seconds, warnings, masks)
 
 
 def _on_host(launch: Launch) -> Launch:

@@ -126,7 +126,8 @@ class _Worker:
             if reply is None and timeout and not self._connection.poll(timeout):
                 hint = f'{errors.TIMEOUT_HINT} To find the line, run it with `.on("sim")`.'
                 fault = KernelTimeout(f"{errors.timeout_message(timeout)}.", hint=hint)
-                return Reply(error=faults.explain(fault, launch.artifact, faults.UNHARMED), needs_restart=True)
+                faults.explain(fault, launch.artifact, faults.UNHARMED, launch.kernel_expression)
+                return Reply(error=fault, needs_restart=True)
             return reply or self._connection.recv()
         except (EOFError, OSError):
             status = self._process.wait()

@@ -217,9 +217,16 @@ def _allocate(form: Form, code: Code) -> Action:
     return allocate
 
 
-@builds(TABLE, "stacksave", "stackrestore", "prefetch", "nanosleep", "pmevent")
+@builds(TABLE, "stacksave", "stackrestore", "prefetch", "nanosleep", "pmevent", "brkpt")
 def _no_effect(form: Form, code: Code) -> Action:
     form.take("mask", *memory_operands.SPACES)
     form.take("tensormap")
     memory_operands.drop_hints(form)
+    return lambda group: None
+
+
+@builds(TABLE, "debug")
+def _debug_marker(form: Form, code: Code) -> Action:
+    """Decodes a marker in a build for the debugger. Only its observer acts on it."""
+    form.need("variable", "enter", "step")
     return lambda group: None

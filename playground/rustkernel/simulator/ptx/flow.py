@@ -25,7 +25,7 @@ MATRIX_OPS = frozenset({"ldmatrix", "stmatrix", "movmatrix", "mma", "wgmma"})
 """These wait for their whole warp or warpgroup, and so end a basic block."""
 
 _CLOSING_OPS = JUMP_OPS | COLLECTIVE_OPS | MATRIX_OPS
-_OPS_WITHOUT_RESULT = JUMP_OPS | {"nanosleep", "pmevent"}
+_OPS_WITHOUT_RESULT = JUMP_OPS | {"nanosleep", "pmevent", "debug"}
 _ADDRESS_ARITHMETIC_OPS = ("mov", "cvta", "cvt", "add", "mad", "selp")
 _COPYING_OPS = ("mov", "selp", "cvt", "prmt", "and", "or", "shl", "shr", "bfe", "bfi", "shfl")
 _POLLING_MODIFIERS = frozenset({"volatile", "relaxed", "acquire"})

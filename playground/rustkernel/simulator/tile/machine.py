@@ -76,7 +76,7 @@ class Machine:
             "Print": self._print,
             "Reduce": self._reduce,
             "Scan": self._scan,
-            **dict.fromkeys(opcodes.ORDERING, lambda frame, op: []),
+            **dict.fromkeys((*opcodes.ORDERING, "Debug"), lambda frame, op, *values: []),
         }
         self._control: dict[str, Callable[..., _RegionRun]] = {"If": self._if, "For": self._for, "Loop": self._loop}
 

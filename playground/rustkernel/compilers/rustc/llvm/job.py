@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rustkernel.model.artifact import Request
+from rustkernel.model.debug_table import DebugTable
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,4 @@ class Output:
 
     ptx: str = ""
     uses_libdevice: bool = False
+    debug_table: DebugTable | None = None

@@ -13,7 +13,7 @@ _PROTOTYPES = {
     "p:": "ContextCreate CreatePassBuilderOptions",
     "v:p": """ContextDispose DisposeMessage DisposeErrorMessage DisposeMemoryBuffer DisposeModule DisposeBuilder
         DisposePassBuilderOptions InstructionEraseFromParent InstructionRemoveFromParent DeleteBasicBlock
-        DeleteFunction DeleteGlobal GlobalClearMetadata""",
+        DeleteFunction DeleteGlobal GlobalClearMetadata DisposeValueMetadataEntries""",
     "p:p": """TypeOf GetTypeContext GetValueContext GetModuleContext GetModuleDataLayout GetElementType GetReturnType
         VoidTypeInContext HalfTypeInContext FloatTypeInContext DoubleTypeInContext PrintTypeToString PrintValueToString
         PrintModuleToString GetErrorMessage GetBufferStart GetDiagInfoDescription CloneModule CreateBuilderInContext
@@ -23,13 +23,14 @@ _PROTOTYPES = {
         GetPreviousInstruction GetInstructionParent GetGlobalParent GlobalGetValueType GetInitializer GetSubprogram
         InstructionClone InstructionGetDebugLoc GetCalledValue GetCalledFunctionType GetGEPSourceElementType
         GetAllocatedType ValueAsMetadata IsAMDNode IsAMDString IsAConstant GetUndef GetPoison ConstNull
-        BuildUnreachable BuildRetVoid GetInsertBlock GetDataLayoutStr""",
+        BuildUnreachable BuildRetVoid GetInsertBlock GetDataLayoutStr DILocationGetInlinedAt GetFirstDbgRecord
+        GetNextDbgRecord DbgRecordGetDebugLoc DbgVariableRecordGetVariable DbgVariableRecordGetExpression""",
     "i:p": """GetTypeKind GetIntTypeWidth GetPointerAddressSpace GetVectorSize CountParamTypes CountParams GetValueKind
         GetInstructionOpcode GetConstOpcode GetNumOperands GetNumArgOperands GetNumSuccessors CountIncoming
         GetICmpPredicate GetNSW GetNUW GetExact GetNNeg GetIsDisjoint GetICmpSameSign GEPGetNoWrapFlags
         GetFastMathFlags GetVolatile GetOrdering GetAtomicSyncScopeID GetAlignment GetLinkage IsDeclaration
         IsGlobalConstant GetFunctionCallConv GetInlineAsmHasSideEffects GetMDNodeNumOperands GetDiagInfoSeverity
-        GetIntrinsicID GetDebugLocLine GetMetadataKind StripModuleDebugInfo""",
+        GetIntrinsicID GetDebugLocLine GetMetadataKind StripModuleDebugInfo DbgRecordGetKind""",
     "q:p": "ConstIntGetZExtValue GetEnumAttributeValue GetBufferSize",
     "v:pi": """SetNSW SetNUW SetExact SetNNeg SetIsDisjoint SetICmpSameSign GEPSetNoWrapFlags SetFastMathFlags
         SetVolatile SetAlignment SetLinkage SetVisibility SetExternallyInitialized SetGlobalConstant
@@ -37,12 +38,12 @@ _PROTOTYPES = {
         PassBuilderOptionsSetLoopVectorization PassBuilderOptionsSetLoopInterleaving
         PassBuilderOptionsSetSLPVectorization SetTargetMachineAsmVerbosity""",
     "p:pi": """IntTypeInContext PointerTypeInContext VectorType GetOperand GetSuccessor GetIncomingValue
-        GetIncomingBlock GetMetadata GetAggregateElement""",
+        GetIncomingBlock GetMetadata GetAggregateElement DbgVariableRecordGetValue ValueMetadataEntriesGetMetadata""",
     "v:pp": """ReplaceAllUsesWith MetadataReplaceAllUsesWith InstructionSetDebugLoc SetCurrentDebugLocation2
         PositionBuilderAtEnd PositionBuilderBefore InsertIntoBuilder MoveBasicBlockAfter MoveBasicBlockBefore
         GetParamTypes GetMDNodeOperands SetInitializer""",
     "p:pp": """GetValueName2 GetInlineAsmAsmString GetInlineAsmConstraintString GetStringAttributeValue GetMDString
-        GetRawDataValues MetadataAsValue ConstAddrSpaceCast BuildBr BuildRet""",
+        GetRawDataValues MetadataAsValue ConstAddrSpaceCast BuildBr BuildRet GlobalCopyAllMetadata""",
     "i:pi": "GetCallSiteAttributeCount",
     "i:pp": "LinkModules2",
     "q:pp": "ABISizeOfType StoreSizeOfType",

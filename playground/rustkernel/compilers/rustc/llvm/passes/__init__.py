@@ -15,6 +15,7 @@ from rustkernel.compilers.rustc.llvm.passes import (
     messages,
     panics,
     state_spaces,
+    stepping,
     unrolling,
 )
 
@@ -23,6 +24,15 @@ Pass = Callable[[Module], None]
 
 def ordered(job: Job, output: Output) -> dict[str, Pass]:
     """Returns the passes by the names that RUSTKERNEL_DUMP_PASSES and RUSTKERNEL_DISABLE_PASSES take."""
+    passes = _ordinary(job, output)
+    if not job.request.stepping:
+        return passes
+    # The markers keep the user's own code unoptimised. A few of LLVM's passes still remove the layers of library code.
+    markers = partial(stepping.add_markers, cells=job.request.cells, output=output)
+    return {"stepping": markers, **passes, "optimise": _llvm("default<O1>", unroll=False)}
+
+
+def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
     return {
         # These add what Rust source cannot express to rustc's unoptimised IR.
         "link-crates": partial(linking.link_crates, libraries=job.libraries),

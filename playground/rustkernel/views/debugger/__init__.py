@@ -1,0 +1,1 @@
+"""The stepper that shows a `Recording`."""
