@@ -11,10 +11,10 @@ from rustkernel.toolchain import rust
 from support import build, line_of, poison, source
 
 X = np.array([0.5, -1234.5, 1e-7, 3], "f4")
-CASES = range(10)
+CASES = range(11)
 MAIN = """fn main() {
     std::panic::set_hook(Box::new(|panic| print!("{}\\0", panic.payload_as_str().unwrap())));
-    (0..10).for_each(|how| drop(std::panic::catch_unwind(|| say(how, -42, &[0.5, -1234.5, 1e-7, 3.0]))));
+    (0..11).for_each(|how| drop(std::panic::catch_unwind(|| say(how, -42, &[0.5, -1234.5, 1e-7, 3.0]))));
 }"""
 
 

@@ -66,6 +66,7 @@ fn say(how: u32, n: i32, x: &[f32]) {
         7 => panic!("{:?} {:?} {:?}", Custom(n), n..7, Some(Some(Some(Some(Some(Some(n))))))),
         8 => panic!("{:x?} {:#06X?} {:?} {:?}", [n, 255], n as u8, u8::try_from(n), x[0].partial_cmp(&x[1])),
         9 => assert_eq!(Some((n, [x[0]; 2])), None, "at {point:?}"),
+        10 => panic!("{:?} {:p} {:?}", (n as u8 as usize) as *const u8, x.len() as *mut f32, &None::<u64>),
         _ => {}
     }
 }

@@ -297,7 +297,8 @@ def _parse_variables(statement: str) -> list[Variable]:
     # After `.ptr`, an alignment describes the memory pointed to.
     own_qualifiers = qualifiers[: flags.index("ptr")] if "ptr" in flags else qualifiers
     align = next((int(number) for word, number in own_qualifiers if word == "align" and number), size)
-    initial = tuple(re.sub(r"[{}\s]", "", match[3]).split(",")) if match[3] else ()
+    # LLVM leaves out trailing zeros, so the braces may be empty.
+    initial = tuple(filter(None, re.sub(r"[{}\s]", "", match[3] or "").split(",")))
     variables = []
     for name, count, shape in _DECLARATOR.findall(match[2]):
         length = math.prod(int(side or len(initial)) for side in re.findall(r"\[(\d*)\]", shape))

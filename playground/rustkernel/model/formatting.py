@@ -8,7 +8,7 @@ import numpy as np
 
 from rustkernel.model.signature import PRIMITIVES
 
-_RADIXES = {"LowerHex": "x", "UpperHex": "X", "Octal": "o", "Binary": "b"}
+_RADIXES = {"LowerHex": "x", "UpperHex": "X", "Octal": "o", "Binary": "b", "Pointer": "x"}
 # The layout of the flags in `core::fmt::FormattingOptions`. The low 21 bits are the fill character.
 _FLAG_BITS = {"+": 21, "#": 23, "0": 24, "x?": 25, "X?": 26, ".": 28}
 _FILL_MASK, _ALIGNMENT_SHIFT = 0x1FFFFF, 29
@@ -104,7 +104,7 @@ def format_primitive(type_name: str, trait: str, bits: int, spec: Spec) -> str:
         digits = _format_float(np.frombuffer(bits.to_bytes(size, "little"), f"f{size}")[0], trait, spec.precision)
     elif trait in _RADIXES:
         digits = format(bits, _RADIXES[trait])
-        prefix = "0" + _RADIXES[trait].lower() if spec.has("#") else ""
+        prefix = "0" + _RADIXES[trait].lower() if spec.has("#") or trait == "Pointer" else ""
     else:
         digits = str(int.from_bytes(bits.to_bytes(size, "little"), "little", signed=type_name.startswith("i")))
     sign = "-" if digits[0] == "-" else "+" if spec.has("+") and digits != "NaN" else ""

@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from subprocess import Popen
+from typing import Any
 
 from rustkernel.toolchain import process
 from rustkernel.toolchain.rust import Rust
@@ -25,7 +26,8 @@ class _Standby:
 
     def disown(self) -> None:
         """Leaves the processes to the parent of a fork. They notice the end of their input only if we close ours."""
-        for child in (self.rustc, *self._scope.watchdogs):
+        children: list[Popen[Any]] = [self.rustc, *self._scope.watchdogs]
+        for child in children:
             if child.stdin:
                 child.stdin.close()
             # This finds that the process is not a child of ours, after which nothing will signal it.

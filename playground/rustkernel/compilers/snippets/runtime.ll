@@ -9,6 +9,7 @@
 ; passes/messages.py defines these. Each takes a sink and the item's two values.
 declare void @"rk.item str"(ptr, i64, i64)
 declare void @"rk.item char Display"(ptr, i64, i64)
+declare void @"rk.item usize Pointer"(ptr, i64, i64)
 declare void @"rk.item template"(ptr, i64, i64)
 declare void @"rk.item argument"(ptr, i64, i64)
 declare void @"rk.item end"(ptr, i64, i64)
@@ -51,6 +52,12 @@ define i1 @rk.format_str(ptr %formatter, ptr %text, i64 %length) alwaysinline {
 define i1 @rk.format_char(ptr %formatter, i32 %letter) alwaysinline {
   %sink = load ptr, ptr %formatter
   call i1 @rk.write_char(ptr %sink, i32 %letter)
+  ret i1 false
+}
+
+define i1 @rk.format_address(i64 %address, ptr %formatter) alwaysinline {
+  %sink = load ptr, ptr %formatter
+  call void @"rk.item usize Pointer"(ptr %sink, i64 %address, i64 0)
   ret i1 false
 }
 

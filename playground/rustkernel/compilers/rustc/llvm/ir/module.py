@@ -84,7 +84,7 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
         return [call for call in calls if not llvm.GetIntrinsicID(llvm.GetCalledValue(call.handle))]
 
     def calls_of(self, name: str) -> list[Instruction]:
-        return function.calls if (function := self.function(name)) else []
+        return callee.calls if (callee := self.function(name)) else []
 
     def declare(self, name: str, type: Type) -> Function:
         """Returns the function of that name, after declaring it if there is none."""

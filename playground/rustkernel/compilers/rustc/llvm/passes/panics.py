@@ -83,6 +83,7 @@ _OTHERS = {
     "__rustkernel_print_message": _forward_to("print", "ptr ptr i1"),
     "memcmp": _forward_to("memcmp", "ptr ptr i64"),
     "core::fmt::write": _forward_to("write", "ptr ptr ptr ptr"),
+    "core::fmt::pointer_fmt_inner": _forward_to("format_address", "i64 ptr"),
     "core::fmt::Formatter::write_str": _forward_to("format_str", "ptr ptr i64"),
     "core::fmt::Formatter::pad": _forward_to("format_str", "ptr ptr i64"),
     "<core::fmt::Formatter as core::fmt::Write>::write_str": _forward_to("format_str", "ptr ptr i64"),
@@ -175,7 +176,7 @@ def _formatter_of(function: Function, path: str) -> Value | None:
     pointers = [one for one in function.parameters if one.type.kind == "pointer" and "sret" not in one.attributes]
     if pointers and path.startswith("core::fmt::Formatter::"):
         return pointers[0]
-    return pointers[-1] if pointers and path.endswith(("::fmt", "::pointer_fmt_inner")) else None
+    return pointers[-1] if pointers and path.endswith("::fmt") else None
 
 
 def _always_inline(function: Function) -> None:
