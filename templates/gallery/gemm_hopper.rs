@@ -3,9 +3,9 @@
 //!     inputs = rk.tensor_map(a, (128, 64), swizzle=128), rk.tensor_map(b, (64, 64), swizzle=128)
 //!     gemm_f16[132, 384](*inputs, rk.tensor_map(c, (16, 64), swizzle=128, mutable=True), m, n, k)
 //!
-//! `a` is `m` by `k`, and `b` is `k` by `n`. Any sizes will do for which the maps can be made, and any even number of
-//! blocks: TMA reads zeros past the edges of `a` and `b`, and does not write past those of `c`. A kernel cannot look
-//! inside a map, so the boxes, the swizzles, the dtype and the sizes must be as stated here.
+//! `a` is `m` by `k`, and `b` is `k` by `n`. The maps need `n` and `k` to be multiples of 8, but no more than that:
+//! TMA reads zeros past the edges of `a` and `b`, and does not write past those of `c`. Any even number of blocks will
+//! do. A kernel cannot look inside a map, so the boxes, the swizzles, the dtype and the sizes must be as stated here.
 //!
 //! A block computes tiles of 128 by 256, one after another. Its first warpgroup is the producer, which keeps a ring of
 //! stages filled. The other two are consumers, which each multiply 64 of the rows. The two blocks of a cluster have

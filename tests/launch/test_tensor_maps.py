@@ -127,6 +127,11 @@ def test_maps_serve_bench_compare_and_tune(device):
     assert row["matches"]
 
 
+def test_rows_that_a_store_would_overrun_cause_a_warning():
+    with pytest.warns(UserWarning, match=r"overwrite the 10 bytes after each row.*multiple of 8 elements"):
+        rk.tensor_map(X[:, :99], BOX, mutable=True)
+
+
 def test_a_map_keeps_its_array_alive():
     array = X.copy()
     reference, tensor_map = weakref.ref(array), rk.tensor_map(array, BOX)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -81,7 +82,9 @@ def test_a_tensor_store_swizzles_and_clips(copies, device, rank, swizzle):
         for index, byte in box_elements(expected[..., :width], box, corner, swizzle, offset):
             if index:
                 expected[index] = tile.view(expected.dtype)[byte // expected.itemsize]
-        tensor_map = rk.tensor_map(padded[..., :width], box, swizzle, mutable=True)
+        # Most of these rows are not a multiple of 16 bytes, which causes a warning.
+        with warnings.catch_warnings(action="ignore"):
+            tensor_map = rk.tensor_map(padded[..., :width], box, swizzle, mutable=True)
         copies.tensor_store[1, 128](tensor_map, corner[::-1].astype("i4"), offset, tile)
         assert padded.tolist() == expected.tolist(), (expected.shape, expected.dtype, width, box, corner, offset)
 

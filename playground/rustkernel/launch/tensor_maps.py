@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rustkernel.errors import ArgumentError
+from rustkernel.errors import ArgumentError, warn
 from rustkernel.launch import arrays, geometry, pytorch
 from rustkernel.launch.arrays import Refusal
 from rustkernel.launch.launch import Buffer
@@ -55,7 +55,8 @@ def tensor_map(array: Any, box: int | Sequence[int], swizzle: int | None = None,
             the last must come to a multiple of 16 bytes.
         swizzle: 32, 64 or 128, to permute the 16-byte pieces of each span of that many bytes in shared memory. The
             box's last axis may then have at most that many bytes.
-        mutable: Whether the kernel stores through the map. The array is then one of the launch's outputs.
+        mutable: Whether the kernel stores through the map. The array is then one of the launch's outputs. A store
+            writes whole pieces of 16 bytes, so rows of any other length cause a warning.
     """
     sides = tuple(box) if isinstance(box, tuple | list) else (box,)
     if not all(map(geometry.is_count, sides)):
@@ -66,9 +67,14 @@ def tensor_map(array: Any, box: int | Sequence[int], swizzle: int | None = None,
         raise ArgumentError(f"tensor_map: `mutable` cannot be {mutable!r}. Use True or False.")
     result = TensorMap(array, tuple(map(int, sides)), swizzle and int(swizzle), bool(mutable))
     try:
-        _check(result, arrays.describe(array))
+        fields = _check(result, arrays.describe(array))
     except Refusal as refusal:
         raise ArgumentError(f"tensor_map: {refusal.reason}. {refusal.fix.replace('{}', 'array')}") from None
+    if mutable and (excess := -fields.shape[0] * fields.element_bytes % _ALIGN):
+        warn(
+            f"tensor_map: TMA stores whole pieces of {_ALIGN} bytes, so it may overwrite the {excess} bytes after "
+            f"each row of this array. Map rows that are a multiple of {_ALIGN // fields.element_bytes} elements long."
+        )
     return result
 
 
