@@ -316,6 +316,23 @@ pub unsafe fn producer_waits_with_the_wrong_parity(x: &[u32], rows: Map, out: *m
     }
 }
 
+/// No read races with a copy, but the second is of old data.
+#[kernel]
+pub unsafe fn consumer_keeps_a_stale_parity(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let (tile, full, empty) = ring(128);
+    for row in 0..x.len() / 512 {
+        if tid() < 128 {
+            while !mbarrier_try_wait_parity(full, if FIXED { row as u32 } else { 0 }) {} // fault
+            *out.add(tid()) += *tile.add(128 * row * FIXED as usize + tid());
+            mbarrier_arrive(empty);
+        } else if tid() == 128 {
+            wait(empty, row as u32 ^ 1);
+            mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
+            load(tile.add(128 * row).cast(), rows, 0, row as i32, full); // named
+        }
+    }
+}
+
 #[kernel]
 pub unsafe fn count_includes_the_producer(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
     let (tile, _, empty) = ring(if FIXED { 128 } else { 160 });

@@ -79,21 +79,25 @@ def test_a_tensor_store_swizzles_and_clips(copies, device, rank, swizzle):
     for _ in range(5):
         expected, width, box, corner, offset = random_box(rng, rank, swizzle, may_start_before=False)
         padded, tile = on_device(expected, device), random_bits(rng, [WORDS])
-        for index, byte in box_elements(expected[..., :width], box, corner, swizzle, offset):
+        # A store is clipped in chunks of 16 bytes.
+        reach = width + -width % (16 // expected.itemsize)
+        for index, byte in box_elements(expected[..., :reach], box, corner, swizzle, offset):
             if index:
                 expected[index] = tile.view(expected.dtype)[byte // expected.itemsize]
         # Most of these rows are not a multiple of 16 bytes, which causes a warning.
         with warnings.catch_warnings(action="ignore"):
             tensor_map = rk.tensor_map(padded[..., :width], box, swizzle, mutable=True)
         copies.tensor_store[1, 128](tensor_map, corner[::-1].astype("i4"), offset, tile)
-        assert padded.tolist() == expected.tolist(), (expected.shape, expected.dtype, width, box, corner, offset)
+        # The simulator's memory ends with the view's last element.
+        end = None if device == "gpu" else width - expected.shape[-1]
+        assert padded.ravel()[:end].tolist() == expected.ravel()[:end].tolist(), (width, box, corner, offset)
 
 
 REDUCTIONS = {
     "add": (np.add, ["u4", "i4", "u8", "f2", ml_dtypes.bfloat16, "f4", "f8"]),
     "min": (np.minimum, ["u4", "i4", "u8", "i8", "f2", ml_dtypes.bfloat16]),
     "max": (np.maximum, ["u4", "i4", "u8", "i8", "f2", ml_dtypes.bfloat16]),
-    "and": (np.bitwise_and, ["u4", "u8"]),
+    "and": (np.bitwise_and, ["u4", "i4", "u8"]),
     "or": (np.bitwise_or, ["u4", "u8"]),
     "xor": (np.bitwise_xor, ["u4", "u8"]),
     "inc": (lambda old, limit: np.where(old >= limit, 0, old + 1), ["u4"]),

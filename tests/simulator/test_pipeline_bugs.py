@@ -50,6 +50,7 @@ CASES = {
     "second_copy_not_counted": Case(deadlock, ("expects 512 bytes", "its copies bring 1,024"), FIRST),
     "every_thread_expects_the_bytes": Case(deadlock, ("too many arrivals at `FULL[0]`", "Let one thread"), FIRST),
     "producer_waits_with_the_wrong_parity": Case(deadlock, ("`EMPTY[0]`", "`FULL[0]`", "parity 1"), FIRST, block=160),
+    "consumer_keeps_a_stale_parity": Case(deadlock, ("wrong phase", "`FULL[0]` twice"), X[:2].sum(0), block=160),
     "count_includes_the_producer": Case(deadlock, ("deadlock", "128 of the 160 arrivals"), REVERSED, block=160),
     "no_barrier_after_init": Case(race, ("mbarrier_init", "sync_threads()"), REVERSED),
     "mbarrier_never_initialised": Case(rk.UninitializedRead, ("`BAR`", "mbarrier_init"), REVERSED),

@@ -15,6 +15,7 @@ from rustkernel.simulator.events import BasicBlockEvent, BranchEvent, Instructio
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.monitor import Halt, Pauses
 from rustkernel.simulator.ptx import decoder, operands, propagation
+from rustkernel.simulator.ptx.asynchronous import deadlocks
 from rustkernel.simulator.ptx.asynchronous.mbarriers import Mbarriers
 from rustkernel.simulator.ptx.asynchronous.transfers import Transfers
 from rustkernel.simulator.ptx.asynchronous.waits import Wait, Waits
@@ -154,6 +155,7 @@ class _Scheduler:
             groups = self._ready.pop(counter)
             block = groups[0].frame.code.blocks[counter[-1]]
             yield from self._execute(merge(groups, block.live), block)
+        deadlocks.check_all_copies_were_awaited(self._batch)
         self._batch.unit(Transfers).drain()
         self._batch.close()
 

@@ -1,12 +1,12 @@
-"""Explains a wait on an mbarrier that can never end: which barrier, what it expects, and what has arrived."""
+"""Explains the waits on mbarriers that went wrong: those that can never end, and those that ended a phase too soon."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rustkernel.errors import BarrierDivergence, KernelFault, Place
-from rustkernel.simulator.ptx.asynchronous.mbarriers import BYTES_HINT, FailedWait, Mbarrier
+from rustkernel.errors import BarrierDivergence, KernelFault, MemoryFault, Place
+from rustkernel.simulator.ptx.asynchronous.mbarriers import BYTES_HINT, FailedWait, Mbarrier, Mbarriers
 from rustkernel.simulator.ptx.batch import Batch
 
 _COUNT_HINT = (
@@ -14,7 +14,7 @@ _COUNT_HINT = (
 )
 _PHASE_HINT = (
     "Check the parity: use number n of a barrier, from 0, waits with `n & 1`. A producer's first wait for an empty "
-    "stage must be skipped, or use parity 1. If the parity is right, an arrival is missing."
+    "stage must be skipped, or use parity 1. If it is right, an arrival is missing, or the count is too low."
 )
 
 
@@ -56,13 +56,35 @@ def explain(
         )
         hint = BYTES_HINT
     cluster_lanes = batch.threads_per_block * batch.blocks_per_cluster
-    others = [(each.lane, each.place, f"for {each.barrier.label}") for each in waits if each.barrier is not barrier]
+    others = [(each.lane, each.place, f"for {each.barrier.label}") for each in waits if each.place != stuck.place]
     for lane, place, what in [*others, *((*waiter, "at a barrier") for waiter in at_barriers)]:
         if lane // cluster_lanes == stuck.lane // cluster_lanes:
             block, thread = batch.monitor.coordinates(lane)
             message += f". Meanwhile thread {thread} of block {block} waits {what}{batch.on_line(place)}"
             break
     return batch.monitor.fault(BarrierDivergence, message, stuck.place, stuck.lane, hint)
+
+
+def check_all_copies_were_awaited(batch: Batch) -> None:
+    """A wait with a stale parity need not race or deadlock, but it leaves the last copies with no thread waiting."""
+    barriers, monitor = batch.unit(Mbarriers).by_address.values(), batch.monitor
+    unawaited = [barrier for barrier in barriers if barrier.copy_phase >= barrier.last_wait[1]]
+    for barrier in unawaited:
+        if barrier.repeated_wait:
+            lane, phases, place = barrier.repeated_wait
+            message = (
+                f"wrong phase: this thread passes phase {phases - 1} of {barrier.label} twice, and no thread waits for "
+                f"the copy{batch.on_line(barrier.copy_place)} in phase {barrier.copy_phase}"
+            )
+            hint = "Flip the parity on each trip round the stages: use number n of a barrier waits with `n & 1`."
+            monitor.findings.report(monitor.fault(BarrierDivergence, message, place, lane, hint))
+            return
+    for barrier in unawaited[:1]:
+        message = (
+            f"no thread waits for this copy, in phase {barrier.copy_phase} of {barrier.label}, before its block exits"
+        )
+        hint = "The copy may land in another block's memory. Wait for it, or do not fetch past the last tile."
+        monitor.findings.warn(monitor.fault(MemoryFault, message, barrier.copy_place, barrier.copy_lane, hint))
 
 
 def _stuck(failed_waits: Sequence[FailedWait]) -> list[_Stuck]:

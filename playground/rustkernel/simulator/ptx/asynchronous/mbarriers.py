@@ -45,6 +45,12 @@ class Mbarrier:
     arrive_place: Place | None = None
     copy_place: Place | None = None
     copy_lane: int = 0
+    copy_phase: int = -1
+    """The phase in which the latest copy was issued."""
+    last_wait: tuple[int, int, Place | None] = -1, 0, None
+    """The first lane of the latest successful wait, the number of phases that it saw complete, and its place."""
+    repeated_wait: tuple[int, int, Place | None] | None = None
+    """A wait that a lane has passed twice with no phase in between."""
 
 
 class Selection(NamedTuple):
@@ -64,6 +70,11 @@ class Selection(NamedTuple):
         """Returns each mbarrier that a lane names, with the sum of its lanes' values."""
         sums = np.bincount(self.numbers, values)
         return [(self.barriers[number], int(sums[number])) for number in np.flatnonzero(np.bincount(self.numbers))]
+
+    def firsts(self) -> list[tuple[Mbarrier, int]]:
+        """Returns each mbarrier that a lane names, with the first such lane."""
+        numbers, firsts = np.unique(self.numbers, return_index=True)
+        return [(self.barriers[number], int(lane)) for number, lane in zip(numbers, self.lanes[firsts], strict=True)]
 
     def take(self, chosen: Array) -> "Selection":
         return self._replace(numbers=self.numbers[chosen], lanes=self.lanes[chosen])
@@ -129,6 +140,10 @@ class Mbarriers:
         is_complete = selection.each("phase") & 1 != parities
         if is_complete.any():
             passing = selection.take(is_complete)
+            for barrier, lane in passing.firsts():
+                if barrier.last_wait == (wait := (lane, barrier.phase, selection.place)):
+                    barrier.repeated_wait = wait
+                barrier.last_wait = wait
             self._monitor.publish("on_acquire", SyncEvent(passing.lanes, passing.each("channel"), is_relaxed))
         if not is_complete.all():
             self.failed_waits.append(FailedWait(selection.take(~is_complete), parities[~is_complete]))

@@ -27,7 +27,7 @@ _REDUCIBLE = {
     "add": ("u32", "s32", "u64", "f16", "bf16", "f32", "f64"),
     **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64", "f16", "bf16")),
     **dict.fromkeys(("inc", "dec"), ("u32",)),
-    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64", "s64")),
+    **dict.fromkeys(("and", "or", "xor"), ("u32", "s32", "u64")),
 }
 """The element types on which each reduction works."""
 
@@ -95,7 +95,7 @@ def tensor_copy(form: Form, code: Code) -> Action:
             _check(fields, corners, positions, is_load, destination.operation)
         for fields, positions in maps:
             part = group if len(maps) == 1 else group.select(positions, frozenset(group.registers))
-            box = _box(fields, starts[positions], corners[positions], bool(destination.operation))
+            box = _box(fields, starts[positions], corners[positions], is_load, bool(destination.operation))
             sizes = np.full(len(positions), math.prod(fields.box) * fields.element_bytes)
             if is_load:
                 fetched = copies.read(part, source, box.in_global.take(box.is_inside), box.unit, "bulk")
@@ -138,17 +138,19 @@ def _check(fields: TensorMapFields, corners: Array, positions: Array, is_load: b
         raise BadAccess(message, "Only a load may start before the array. Move the box.", int(positions[is_bad][0]))
 
 
-def _box(fields: TensorMapFields, starts: Array, corners: Array, is_reduction: bool) -> _Box:
+def _box(fields: TensorMapFields, starts: Array, corners: Array, is_load: bool, is_reduction: bool) -> _Box:
     """Divides boxes into the largest units that lie wholly inside or outside the array."""
     size, count = fields.element_bytes, len(starts)
     unit = size if is_reduction else math.gcd(WIDEST_UNIT, fields.shape[0] * size)
     offsets, is_inside = np.zeros((count, 1), np.int64), np.ones((count, 1), bool)
+    # A GPU clips a store in chunks of 16 bytes, and so may write past the end of a row.
+    shape = fields.shape[0] + (0 if is_load else -fields.shape[0] % (BULK_ALIGN // size)), *fields.shape[1:]
     for axis in reversed(range(len(fields.shape))):
         indices = corners[:, axis, None] + np.arange(0, fields.box[axis], 1 if axis else unit // size)
         offsets = (offsets[:, :, None] + indices[:, None] * fields.strides[axis]).reshape(count, -1)
-        is_inside = (is_inside[:, :, None] & ((indices >= 0) & (indices < fields.shape[axis]))[:, None]).reshape(
-            count, -1
-        )
+        is_inside = (is_inside[:, :, None] & ((indices >= 0) & (indices < shape[axis]))[:, None]).reshape(count, -1)
+    # What follows the last row is not a part of simulated memory.
+    is_inside &= offsets <= np.dot(np.subtract(fields.shape, 1), fields.strides)
     row_bytes = fields.box[0] * size
     # A row that is shorter than the swizzle's span is padded to it.
     rows, columns = np.divmod(np.arange(offsets.shape[1]) * unit, row_bytes)

@@ -16,7 +16,6 @@ import numpy as np
 from rustkernel.errors import MemoryFault
 from rustkernel.simulator import atomics, taints
 from rustkernel.simulator.events import CompletionEvent, SyncEvent, Taints
-from rustkernel.simulator.findings import EXITED_HINT
 from rustkernel.simulator.grid import WARPGROUP
 from rustkernel.simulator.ptx.asynchronous.mbarriers import Mbarriers, Selection
 from rustkernel.simulator.ptx.asynchronous.spans import Span
@@ -103,9 +102,9 @@ class Transfers:
         for access, _ in accesses:
             _use_at_once(access, self._issue(access))
         mbarriers, totals, channels = self._batch.unit(Mbarriers), selection.totals(sizes), selection.each("channel")
-        for (barrier, total), first in zip(totals, np.unique(selection.numbers, return_index=True)[1], strict=True):
+        for (barrier, total), (_, lane) in zip(totals, selection.firsts(), strict=True):
             barrier.incoming_bytes += total
-            barrier.copy_place, barrier.copy_lane = selection.place, int(selection.lanes[first])
+            barrier.copy_place, barrier.copy_lane, barrier.copy_phase = selection.place, lane, barrier.phase
 
         def finish() -> None:
             self._require_running(selection)
@@ -179,7 +178,7 @@ class Transfers:
         if is_lost.any():
             owner, lane = owners[is_lost][0], int(selection.lanes[is_lost][0])
             message = f"block {batch.block_index(owner)} exits while this copy is still writing to its shared memory"
-            hint = f"Let that block wait for the copy. {EXITED_HINT}"
+            hint = "A block's shared memory ends with the block. Let that block wait for the copy's mbarrier first."
             raise self._monitor.fault(MemoryFault, message, selection.place, lane, hint)
 
 
