@@ -52,7 +52,8 @@ if TYPE_CHECKING:
     )
     from rustkernel.runtime.run import Run
     from rustkernel.runtime.variant import Resources, Variant
-    from rustkernel.views.player import Player, play
+    from rustkernel.views.play import play
+    from rustkernel.views.player import Player
 
 __version__ = "0.1.0"
 
@@ -137,7 +138,8 @@ _LAZY_EXPORTS = {
     ],
     "runtime.run": ["Run"],
     "runtime.variant": ["Resources", "Variant"],
-    "views.player": ["Player", "play"],
+    "views.play": ["play"],
+    "views.player": ["Player"],
 }
 
 released.install()

@@ -9,7 +9,7 @@ MOVED = {
     "artifact": ("model.artifact", "Artifact Cell Request Site Static TileCode"),
     "code": ("runtime.variant", "Resources Variant"),
     "kernel": ("api.kernel", "Kernel"),
-    "measure.play": ("views.player", "play"),
+    "measure.play": ("views.play", "play"),
     "measure.trial": ("measure.tuning.trial", "Trial"),
     "measure.tune": ("measure.tuning.sweep", "Sweep"),
     "module": ("api.module", "Module compile load restore restore_kernel"),

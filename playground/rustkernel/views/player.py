@@ -8,33 +8,13 @@ import ipywidgets
 from IPython.display import DisplayHandle, display
 
 from rustkernel import progress
-from rustkernel.api.kernel import Kernel, unwrap
-from rustkernel.errors import ArgumentError, Error, Interrupted
-from rustkernel.measure.frames import Frame, FrameSource
+from rustkernel.errors import ArgumentError, Error
+from rustkernel.measure.frames import Frame
 from rustkernel.measure.sliders import Slider
 from rustkernel.views import live, markup, outputs, plots
 from rustkernel.views.sliders import format_value, make_control
 
 SliderValues = Mapping[str, Any]
-
-
-def play(kernel: Kernel, *args: Any, sliders: Mapping[str, Any]) -> "Player":
-    """Draws a kernel's first output, and redraws it whenever a slider moves.
-
-    Each frame starts from copies of the arrays.
-
-    Args:
-        kernel: The kernel to run.
-        args: The kernel's arguments. Those that have a slider may all be left out.
-        sliders: For each scalar parameter, constant, generic or launch setting to vary, by name:
-            `(minimum, maximum)`, `(minimum, maximum, step)` or a list of values. A slider starts at the value that the
-            call, the kernel or its source gives it.
-    """
-    if not isinstance(kernel, Kernel) or not isinstance(sliders, Mapping) or not sliders:
-        raise ArgumentError('play takes a kernel, its arguments, and sliders such as {"a": (0.0, 4.0)}.')
-    with Interrupted.during("drawing the first frame"):
-        source = FrameSource(unwrap(kernel), args, sliders)
-        return make_player(source.sliders, source.compute)
 
 
 class Player(ipywidgets.VBox):  # type: ignore[misc]
@@ -43,14 +23,12 @@ class Player(ipywidgets.VBox):  # type: ignore[misc]
     A background thread draws each frame for the sliders' latest values, and skips the values that they passed through.
     """
 
+    _CONTROLS = "sliders"
+
     def _start(self, sliders: Mapping[str, Slider], compute_frame: Callable[[SliderValues], Frame]) -> None:
         """Stands in for a constructor. The first frame may raise, so it is drawn before any widget is opened."""
         self._compute_frame: Callable[[SliderValues], Frame] | None = compute_frame
-        self._lock = threading.RLock()
-        self._is_drawing = self._has_new_values = False
-        self._png, self._frame_caption, self._frame_values = b"", "", ""
-        self._failure: tuple[str, Exception] | None = None
-        self._static_handles: list[list[DisplayHandle]] = []
+        self._init_state()
         start_values = {name: slider.start for name, slider in sliders.items()}
         try:
             self._render(start_values)
@@ -59,18 +37,27 @@ class Player(ipywidgets.VBox):  # type: ignore[misc]
             if isinstance(error, ArgumentError) or not any(slider.is_start_guessed for slider in sliders.values()):
                 raise
             self._record_failure(start_values, error)
+        self._open(sliders)
 
+    def _init_state(self) -> None:
+        self._lock = threading.RLock()
+        self._is_drawing = self._has_new_values = False
+        self._png, self._frame_caption, self._frame_values = b"", "", ""
+        self._failure: tuple[str, BaseException] | None = None
+        self._static_handles: list[list[DisplayHandle]] = []
+
+    def _open(self, sliders: Mapping[str, Slider], *above_sliders: Any) -> None:
         self._controls = {name: make_control(name, slider, list(sliders)) for name, slider in sliders.items()}
         self._picture = ipywidgets.Image(layout={"max_width": "100%", "align_self": "flex-start"})
         self._caption = ipywidgets.HTML()
-        super().__init__([*self._controls.values(), self._picture, self._caption])
+        super().__init__([*above_sliders, *self._controls.values(), self._picture, self._caption])
         self._update_widgets()
         for control in self._controls.values():
             control.observe(self._on_slider_moved, "value")
         self._container = live.container(self)
 
     def __repr__(self) -> str:
-        text = f"<sliders for {_describe(self._slider_values())}>"
+        text = f"<sliders for {describe(self._slider_values())}>"
         if self._failure:
             _, error = self._failure
             text += f"\n{type(error).__name__}: {error}"
@@ -130,12 +117,12 @@ class Player(ipywidgets.VBox):  # type: ignore[misc]
         frame = compute_frame(values)
         png = plots.draw_frame(frame.output_name, frame.array) or b""
         with self._lock:
-            self._png, self._frame_caption, self._frame_values = png, frame.caption, _describe(values)
+            self._png, self._frame_caption, self._frame_values = png, frame.caption, describe(values)
             self._failure = None
 
-    def _record_failure(self, values: SliderValues, error: Exception) -> None:
+    def _record_failure(self, values: SliderValues, error: BaseException) -> None:
         # The traceback would keep the frame's copies of the arrays alive.
-        self._failure = _describe(values), error.with_traceback(None)
+        self._failure = describe(values), error.with_traceback(None)
 
     def _update_widgets(self) -> None:
         """Shows the latest frame, dimmed if another is being drawn or has failed."""
@@ -164,7 +151,8 @@ class Player(ipywidgets.VBox):  # type: ignore[misc]
 
     def _static_html(self) -> str:
         picture = markup.image(self._png, "a frame", width=None) if self._png else ""
-        return self._caption_html() + markup.page(markup.read("saved_frame.html")) + picture
+        note = markup.page(markup.fill("saved_frame.html", controls=self._CONTROLS))
+        return self._caption_html() + note + picture
 
     def _static_outputs(self) -> list[outputs.Output]:
         """Returns a caption and a picture. An empty output stands in for a missing picture, to be replaced later."""
@@ -183,5 +171,5 @@ def make_player(sliders: Mapping[str, Slider], compute_frame: Callable[[SliderVa
     return player
 
 
-def _describe(values: SliderValues) -> str:
+def describe(values: SliderValues) -> str:
     return ", ".join(f"{name} = {format_value(value)}" for name, value in values.items())

@@ -41,8 +41,11 @@ def draw(name: str, array: Any) -> bytes | None:
     return figures.png(figure)
 
 
-def draw_frame(name: str, array: Any) -> bytes | None:
-    """Works like `draw`, but gives an image no axes or colour bar, which is many times quicker."""
+def draw_frame(name: str, array: Any, limits: tuple[float, float] | None = None) -> bytes | None:
+    """Works like `draw`, but gives an image no axes or colour bar, which is many times quicker.
+
+    `limits` are the values at the two ends of a heat map's colours. By default they are the array's own extremes.
+    """
     if not _is_drawable(array):
         return None
     array = _to_host_if_small(array).squeeze()
@@ -51,7 +54,7 @@ def draw_frame(name: str, array: Any) -> bytes | None:
     with np.errstate(all="ignore"), arrays.device(array):
         pixels = _sample_pixels(array, np.float32)
         if pixels.ndim == 2:
-            low, high = np.fmin.reduce(pixels, None), np.fmax.reduce(pixels, None)
+            low, high = limits or (np.fmin.reduce(pixels, None), np.fmax.reduce(pixels, None))
             pixels = (pixels - low) * (1 / (high - low or 1))
         else:
             pixels = _normalise_colours(pixels, array.dtype)
@@ -63,6 +66,16 @@ def draw_frame(name: str, array: Any) -> bytes | None:
     encoded = io.BytesIO()
     picture.save(encoded, "png", compress_level=1)
     return encoded.getvalue()
+
+
+def heat_map_extremes(array: Any) -> tuple[float, float] | None:
+    """Returns the least and the greatest value that `draw_frame` would colour, or None if it draws no heat map."""
+    if not _is_drawable(array) or _is_line(array := _to_host_if_small(array).squeeze()):
+        return None
+    with np.errstate(all="ignore"), arrays.device(array):
+        pixels = _sample_pixels(array, np.float32)
+    low, high = float(np.fmin.reduce(pixels, None)), float(np.fmax.reduce(pixels, None))
+    return (low, high) if pixels.ndim == 2 and low <= high else None
 
 
 def _is_drawable(array: Any) -> bool:
