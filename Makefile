@@ -65,6 +65,7 @@ bench: setup .venv/tools
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/host_tiles.py
 	$(BIN)/python benchmarks/debugger.py
+	$(BIN)/python benchmarks/completion.py
 	$(BIN)/python benchmarks/safety.py
 	$(BIN)/python benchmarks/gallery.py
 	$(BIN)/python benchmarks/launches.py

@@ -16,6 +16,9 @@ def _settings(tmp_path_factory):
         patch.setenv("RUSTKERNEL_CACHE", os.environ.get("RUSTKERNEL_CACHE") or str(tmp_path_factory.mktemp("cache")))
         patch.setenv("RUSTKERNEL_COMPILER", "rustc")
         patch.setenv("RUSTKERNEL_VERIFY_PASSES", "1")
+
+        # Whether rust-analyzer answers in time depends on the machine's load.
+        patch.setenv("RUSTKERNEL_ANALYZER", "off")
         for name in ("RUSTKERNEL_DEVICE", "PYTHONUNBUFFERED"):
             patch.delenv(name, raising=False)
         yield
@@ -73,3 +76,11 @@ def cupy():
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RUSTKERNEL_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def indexed():
+    """Builds the editor's index of every API, which is otherwise made in the background."""
+    import editing
+
+    editing.index_everything()

@@ -87,8 +87,11 @@ def started():
         return result
 
     def ask(request, code):
-        return getattr(client, request)(code, reply=True, timeout=60)["content"]
+        """Sends a `complete` or an `inspect` request. The cursor is at the `§` of the code, or else at its end."""
+        position = code.index("§") if "§" in code else len(code)
+        return getattr(client, request)(code.replace("§", ""), position, reply=True, timeout=60)["content"]
 
+    run.ask = ask
     run.complete, run.inspect = lambda code: ask("complete", code)["matches"], lambda code: ask("inspect", code)["data"]
     try:
         client.wait_for_ready(120)

@@ -12,7 +12,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 import rustkernel as rk
-from rustkernel_magics import flags, placement
+from rustkernel_magics import editing, flags, placement
 from rustkernel_magics.scanner import DASHES
 
 _LOAD = re.compile(r"\s*load\s+(?=[^\s#])")
@@ -25,6 +25,8 @@ class RustKernelMagics(Magics):
     def __init__(self, shell: InteractiveShell) -> None:
         super().__init__(shell)
         self._session = rk.Session()
+        if kernel := getattr(shell, "kernel", None):
+            editing.Editing(kernel, self._session, self.complete)
 
     @no_var_expand
     @line_cell_magic
@@ -52,6 +54,7 @@ class RustKernelMagics(Magics):
         An expression is evaluated as typed, up to the next flag or # comment. A backslash continues the line.
 
         %rustkernel load FILE [flags] compiles a crate's root file, and takes the same flags.
+        %rustkernel doc NAME shows the signature and documentation of an item of either API.
         %rustkernel new TEMPLATE | puzzle [NAME] | solution NAME | history [KERNEL] | doctor | setup | cache [clear]
         """
         if cell is not None:

@@ -56,6 +56,19 @@ def join_continued_flags(flags: str, body: str) -> tuple[str, str]:
     return _without_backslash(flags), "\n".join(lines)
 
 
+def header_length(cell: str) -> int | None:
+    """Returns how many characters of a Rust cell stand before the line break that ends its flags, or else None."""
+    lines = cell.split("\n")
+    position, magic = _find_magic(lines) or (0, None)
+    is_at_top = all(_COMMENT_OR_FENCE.fullmatch(line) or _WRAPPING_MAGIC.fullmatch(line) for line in lines[:position])
+    if not magic or magic["percents"] != "%%" or not is_at_top:
+        return None
+    _, body = join_continued_flags(magic["flags"] or "", "\n".join(lines[position + 1 :]))
+    pairs = zip(lines[position + 1 :], body.split("\n"), strict=False)
+    last = max((index for index, (line, left) in enumerate(pairs, position + 1) if line != left), default=position)
+    return len("\n".join(lines[: last + 1]))
+
+
 def _find_magic(lines: list[str]) -> tuple[int, re.Match[str]] | None:
     for index, line in enumerate(lines):
         # This runs on every cell of the notebook, and the substring test is much quicker than the pattern.

@@ -328,3 +328,64 @@ def test_rust_cells_in_the_editor(lab):
         assert {line[0] for line in notebook.source("broken").split("\n") if line.strip()} == {"#"}
         page.keyboard.press("Control+/")
         assert notebook.source("broken") == broken
+
+
+def test_tab_completes_a_name_and_shift_tab_describes_it(lab, indexed):
+    cells = {"setup": "%load_ext rustkernel\n%rustkernel doc scan_sum", "rust": "%%rustkernel\n" + SAXPY}
+    with lab.open(lab.write("editor", cells), width=900, height=1100) as notebook:
+        notebook.command("notebook:run-cell")
+        notebook.output("setup").get_by_text("Prefix sum along").wait_for()
+        page = notebook.page
+        notebook.cell("rust").locator(".cm-line", has_text="*o =").click()
+        page.keyboard.press("End")
+        page.keyboard.type("\ncuda_device::thread::block")
+        for theme in browser.THEMES:
+            notebook.set_theme(theme)
+            offered = page.locator(".jp-Completer-item", has_text="blockIdx_y")
+            # JupyterLab drops an answer that takes over a second, as one may on a busy machine.
+            eventually(
+                lambda offered=offered: (
+                    offered.is_visible() or page.keyboard.press("Tab") or page.wait_for_timeout(2000)
+                )
+            )
+            notebook.screenshot(f"completion-{theme}")
+        offered.click()
+        assert "cuda_device::thread::blockIdx_y\n" in notebook.source("rust")
+        page.keyboard.press("Shift+Tab")
+        page.locator(".jp-Tooltip").get_by_text("blockIdx_y").wait_for()
+        assert "-> u32" in page.locator(".jp-Tooltip").inner_text()
+        notebook.screenshot("tooltip")
+
+
+SIMULATION = """import numpy as np, rustkernel as rk
+def spread(plate, rate=0.2):
+    assert rate > 0, "heat cannot stand still"
+    return plate + rate * (sum(np.roll(plate, by, axis) for by in (1, -1) for axis in (0, 1)) - 4 * plate)
+rk.play(spread, np.pad(np.ones((8, 8)), [(8, 8), (28, 28)]), sliders={"rate": (0.0, 0.25)})"""
+
+
+def test_a_simulation_steps_runs_pauses_and_is_saved(lab):
+    with lab.open(lab.write("simulation", {"play": SIMULATION}), width=900, height=800) as notebook:
+        notebook.run_all()
+        output = notebook.output("play")
+        live, button = output.locator(".rk-live"), lambda name: output.get_by_role("button", name=name)
+        button("Step").click()
+        live.get_by_text("Step 1, with rate = 0.2").wait_for()
+        button("Start").click()
+        live.get_by_text(re.compile(r"Step \d\d+,")).wait_for()
+        button("Pause").click()
+        for theme in browser.THEMES:
+            notebook.set_theme(theme)
+            notebook.screenshot(f"simulation-{theme}")
+        assert pictures(output) == 1
+
+        drag(notebook.page, output.locator(".widget-slider"), 0)
+        button("Start").click()
+        live.get_by_text("AssertionError: heat cannot stand still").wait_for()
+        notebook.screenshot("simulation-failed")
+        button("Reset").click()
+        eventually(lambda: output.get_by_text("Step 0").count() == 2)
+        notebook.restart()
+        output.get_by_text("The buttons need a running kernel").wait_for()
+        assert (pictures(output), button("Start").locator("visible=true").count()) == (1, 0)
+        notebook.screenshot("simulation-saved")

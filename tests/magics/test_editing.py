@@ -25,6 +25,58 @@ def test_flags_and_commands_complete(run):
     assert "mandelbrot" in run.complete("%rustkernel new man")
 
 
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("%%rustkernel --force --de§\nfn f() {}", ["--debug", "--device", "--dep"]),
+        ("%%rustkernel --device §\nfn f() {}", ["gpu", "isolated", "sim"]),
+        ("%%rustkernel --arch=sm_80,sm_89§", ["sm_89"]),
+        ("%%rustkernel --run f(x) \\\n  --qu§\nfn f() {}", ["--quiet"]),
+        ("%%rustkernel pri§", []),
+        ('%%rustkernel --run "f(np.zeros_l§', ["zeros_like"]),
+        ("%rustkernel doc reduce_pr§", ["reduce_prod"]),
+        ("%%rustkernel\nfn f() { np§", []),
+        ("%%rustkernel\nfn f(x: u32) { x.resh§ }", []),
+        ("# 😀\n\n%%rustkernel --quiet\nfn f(x: u32) { /* 😀 */ x.count_§ }", ["count_ones", "count_zeros"]),
+        ("%%time\n%%rustkernel\nuse cuda_device::thread::gridDim_§", ["gridDim_x", "gridDim_y", "gridDim_z"]),
+        ("x.resh§", ["reshape"]),
+        ('text = """\n%%rustkernel\n"""\nx.resh§', ["reshape"]),
+    ],
+)
+def test_tab_gives_rust_in_a_rust_cell_and_python_elsewhere(run, indexed, cell, expected):
+    reply = run.ask("complete", cell)
+    typed = cell[reply["cursor_start"] : reply["cursor_end"]]
+    assert (sorted(match.lstrip(".") for match in reply["matches"]), reply["cursor_end"]) == (
+        sorted(expected),
+        cell.index("§"),
+    )
+    assert all(match.startswith(typed) for match in reply["matches"])
+
+
+def test_shift_tab(run, indexed):
+    shown = run.inspect("%%rustkernel\nfn f() { cuda_device::thread::sync_thr§eads() }")
+    assert shown["text/markdown"].startswith("```rust\n// cuda_device::thread\npub fn sync_threads()\n```")
+    assert run.ask("inspect", "%%rustkernel\nfn f() { print§ }")["found"] is False
+    assert "--expect EXPR" in run.inspect("%%rustkernel --qu§iet\nfn f() {}")["text/plain"]
+    assert "ndarray" in run.inspect("x§")["text/plain"]
+    assert "ndarray" in run.inspect("%%rustkernel --expect x§ --quiet\nfn f() {}")["text/plain"]
+
+
+def test_the_names_of_used_cells_complete(run, indexed):
+    run("%%rustkernel --name base\nuse cuda_device::warp;\n/// Halves it.\nfn blend_half(x: f32) -> f32 { x / 2.0 }")
+    run("%%rustkernel --name more --use base\nfn blend_twice(x: f32) -> f32 { blend_half(blend_half(x)) }")
+    cell = "%%rustkernel --use more --run (\nfn f() { BODY"
+    assert sorted(run.complete(cell.replace("BODY", "blend"))) == ["blend_half", "blend_twice"]
+    assert run.complete(cell.replace("BODY", "warp::lane_i")) == ["lane_id"]
+    assert "Halves it." in run.inspect(cell.replace("BODY", "blend_half("))["text/plain"]
+    assert run.complete("%%rustkernel\nfn f() { blend") == []
+
+
+def test_doc_shows_markdown(run, indexed):
+    (shown,) = run("%rustkernel doc reduce_sum").displays
+    assert "Compilers: `cutile`.\n\nSum along `dim`." in shown["text/markdown"]
+
+
 def test_load_completes_its_file_and_its_flags(run):
     folder = ROOT / "tests/kernels/projects/tile"
     assert any(match.endswith("helpers.rs") for match in run.complete(f"%rustkernel load {folder}/hel"))

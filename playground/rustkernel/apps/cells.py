@@ -70,6 +70,13 @@ class CellBuilder:
     def named_sources(self) -> dict[str, str]:
         return {name: named.text for name, named in self._named.items()}
 
+    def used_sources(self, use: Sequence[str]) -> list[str]:
+        """Returns the Rust of these named cells and of the cells that they use. An unknown name is skipped."""
+        names = list(dict.fromkeys(name for name in use if name in self._named))
+        for name in names:
+            names += {used for used in self._named[name].options.use if used in self._named} - set(names)
+        return [self._named[name].text for name in names]
+
     def build(self, source: Source, options: BuildOptions) -> Module:
         """Compiles a cell with the source, crates, features, `-D` values and modes of every cell that it uses."""
         with Interrupted.during("building the cell"):

@@ -81,11 +81,14 @@ def _lab(arguments: argparse.Namespace) -> int:
 
 
 def _setup(arguments: argparse.Namespace) -> int:
+    from rustkernel.apps.editor import indexer, libraries
     from rustkernel.toolchain import crates, rust, tile
 
     crates.find_or_build(rust.find_or_install())
     if not arguments.part and not tile.missing_packages():
         tile.find_or_build(rust.find_or_install())
+    for library in libraries.available().values():
+        indexer.build(library)
     return _doctor(arguments)
 
 

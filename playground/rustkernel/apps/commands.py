@@ -125,6 +125,18 @@ def _history(arguments: Sequence[str]) -> None:
         display(History(kernel, kernels[kernel]))
 
 
+def _item_names() -> Iterable[str]:
+    from rustkernel.apps.editor import search
+
+    return search.item_names()
+
+
+def _doc(arguments: Sequence[str]) -> None:
+    from rustkernel.apps.editor import search
+
+    display(search.search(_optional_name("doc", arguments)))
+
+
 def _from_command_line(command: str) -> Callable[[Sequence[str]], None]:
     """Adapts a command that needs no notebook, and so belongs to the `rustkernel` program."""
 
@@ -144,6 +156,7 @@ COMMANDS = {
     # `Session` carries out a load that has a file, because the kernels go into its namespace.
     "load": Command("load FILE [flags]", "compile a crate's root file, with the flags of a cell", _load),
     "new": Command("new TEMPLATE", "fill this cell from a template; with no name, list them", _new, _templates),
+    "doc": Command("doc NAME", "show an item's signature and documentation, from either API", _doc, _item_names),
     "puzzle": Command("puzzle [NAME]", "fill this cell with a puzzle; with no name, list them", _puzzle, _puzzle_names),
     "solution": Command("solution NAME", "show our answer to a puzzle", _solution, _puzzle_names),
     "history": Command(

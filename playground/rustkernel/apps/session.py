@@ -83,7 +83,8 @@ class Session:
                 build_options = cells.BuildOptions(name, *lists, defines or {}, compiler, arch, force, debug, fma)
                 run_options = cell_runs.RunOptions(run, expect, partial, puzzle, device, quiet)
                 chosen_puzzle = puzzles.find(puzzle) if puzzle else None
-                module = self._builder.build(source, build_options)
+                with _indexing_for_the_editor():
+                    module = self._builder.build(source, build_options)
             cell_runs.publish(module, self.namespace, device)
             if run:
                 global_namespace = self.namespace if self.global_namespace is None else self.global_namespace
@@ -157,11 +158,54 @@ class Session:
 
         return list(cells.OPTION_VALUES.get(topic, ()))
 
+    def complete(
+        self, source: str, position: int, *, use: Sequence[str] = (), compiler: str = "auto"
+    ) -> tuple[int, list[tuple[str, str, str]]]:
+        """Completes the name that ends at an index of some Rust, which may be half typed.
+
+        Returns the index at which the name starts, and the text, the kind and the signature of each name that may
+        replace it. `use` and `compiler` are as for `run_cell`. This never installs or builds a toolchain.
+        """
+        from rustkernel.apps.editor import assistant
+
+        return assistant.complete(assistant.Request(source, position, self._used_sources(use), compiler))
+
+    def inspect(self, source: str, position: int, *, use: Sequence[str] = (), compiler: str = "auto") -> dict[str, str]:
+        """Describes the name at an index of some Rust, or else the function whose arguments surround that index.
+
+        Returns its signature and documentation as `text/plain` and `text/markdown`, or an empty dict.
+        """
+        from rustkernel.apps.editor import assistant
+
+        page = assistant.inspect(assistant.Request(source, position, self._used_sources(use), compiler))
+        return {"text/plain": page.text(), "text/markdown": page.markdown()} if page else {}
+
+    def _used_sources(self, use: Sequence[str]) -> list[str]:
+        return self._builder.used_sources(_as_tuple(use)) if "_builder" in vars(self) else []
+
     @functools.cached_property
     def _builder(self) -> "CellBuilder":
         from rustkernel.apps.cells import CellBuilder
 
         return CellBuilder()
+
+
+@contextlib.contextmanager
+def _indexing_for_the_editor() -> Iterator[None]:
+    """In a Jupyter kernel, has the APIs indexed in the background, so that the first Tab finds them ready.
+
+    A first build takes long enough to index `core` meanwhile, and the build's own crates can be indexed only after it.
+    """
+    from IPython.core.getipython import get_ipython
+
+    from rustkernel.apps.editor import libraries
+
+    prepare = libraries.prepare if hasattr(get_ipython(), "kernel") else dict
+    prepare()
+    try:
+        yield
+    finally:
+        prepare()
 
 
 def _as_tuple(names: Sequence[str]) -> tuple[str, ...]:
