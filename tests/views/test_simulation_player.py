@@ -51,6 +51,12 @@ def test_heat_spreads_from_frame_to_frame_on_a_fixed_scale(device):
     assert (player.steps, np.array_equal(player.state, plate), plate.sum()) == (0, True, 16)
 
 
+def test_fading_values_keep_half_of_the_colours():
+    player = rk.play(lambda grid: grid / 4, np.eye(8)).step(3)
+    assert picture(player).max() == 127
+    assert "Values are from 0 to 0.0156, and colours from 0 to 0.0312." in player._caption.value
+
+
 @pytest.mark.gpu
 def test_the_state_may_stay_on_the_gpu(cupy):
     def step(plate, spare):

@@ -156,8 +156,7 @@ class SimulationPlayer(Player):
     def _draw(self, stepper: Stepper, values: dict[str, Any]) -> None:
         colours = ""
         if extremes := plots.heat_map_extremes(stepper.array):
-            # With a scale for each frame, a plate that cools would never seem to.
-            self._limits = low, high = min(extremes + (self._limits or ())), max(extremes + (self._limits or ()))
+            self._limits = low, high = _steady_limits(self._limits or extremes, extremes)
             colours = f"Values are from {extremes[0]:.3g} to {extremes[1]:.3g}"
             colours += "." if extremes == self._limits else f", and colours from {low:.3g} to {high:.3g}."
         png = plots.draw_frame(self._name, stepper.array, self._limits) or b""
@@ -193,6 +192,19 @@ def make_simulation_player(stepper: Stepper) -> Player:
     player: SimulationPlayer = SimulationPlayer.__new__(SimulationPlayer)
     player._start_simulation(stepper)
     return player
+
+
+def _steady_limits(previous: tuple[float, float], extremes: tuple[float, float]) -> tuple[float, float]:
+    """Keeps the previous frame's colour scale, but widens it to the values, and lets them fill at least half of it.
+
+    With a new scale for each frame, a plate would never seem to cool. With a fixed one, it would soon be all black.
+    """
+    low, high = extremes
+    below, above = max(low - previous[0], 0), max(previous[1] - high, 0)
+    if 0 < high - low < below + above:
+        share = (high - low) / (below + above)
+        return low - below * share, high + above * share
+    return min(low, previous[0]), max(high, previous[1])
 
 
 def _explain(error: BaseException) -> str:
