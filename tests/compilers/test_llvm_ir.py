@@ -69,7 +69,7 @@ def test_edits_reach_the_ptx(module):
     Instruction.set_loop_hints([loop.terminator], hints)
     assert loop.terminator.metadata("llvm.loop") == tuple(hints)
     module.verify()
-    module.run_passes("default<O3>", unroll=False)
+    module.run_passes("default<O1>")
     ptx = module.emit_ptx()
     assert (ptx.count("min.u32"), ptx.count("ld.volatile")) == (2, 2)
 

@@ -137,10 +137,17 @@ class Builder:
         declaration = llvm.GetIntrinsicDeclaration(module, number, array(overloads), len(overloads))
         return self.call(Function(declaration), *arguments)
 
-    def assembly(self, text: str, constraints: str = "", *arguments: Value, result: Type | None = None) -> Instruction:
-        """Calls inline assembly that has side effects."""
+    def assembly(
+        self,
+        text: str,
+        constraints: str = "",
+        *arguments: Value,
+        result: Type | None = None,
+        has_side_effects: bool = True,
+    ) -> Instruction:
+        """Calls inline assembly."""
         type = (result or self.context.void).function([argument.type for argument in arguments])
-        callee = llvm.GetInlineAsm(type.handle, *sized(text), *sized(constraints), True, False, 0, False)
+        callee = llvm.GetInlineAsm(type.handle, *sized(text), *sized(constraints), has_side_effects, False, 0, False)
         return self._call(type, callee, arguments)
 
     def br(self, target: Block) -> Instruction:

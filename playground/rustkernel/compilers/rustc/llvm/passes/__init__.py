@@ -9,17 +9,26 @@ from rustkernel.compilers.rustc.llvm.passes import (
     arithmetic,
     atomics,
     attributes,
+    check_merging,
     copies,
+    counted_loops,
     entries,
     linking,
+    loop_versioning,
     messages,
     panics,
+    small_launches,
     state_spaces,
     stepping,
     unrolling,
 )
 
 Pass = Callable[[Module], None]
+
+_SIMPLIFY = (
+    "nvvm-reflect,function(nvvm-intr-range,lower-expect),"
+    "cgscc(inline,function-attrs,function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>)),globaldce"
+)
 
 
 def ordered(job: Job, output: Output) -> dict[str, Pass]:
@@ -61,7 +70,17 @@ def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
         "internalise": entries.internalise_others,
         # Panics are inlined first, while each still has its own source line: later passes merge calls that look alike.
         "inline": _llvm("globaldce,always-inline"),
+        # These bring each loop into a plain form, while it is still rolled, and then take its checks out.
+        "simplify": _llvm(_SIMPLIFY),
+        # An iterator's `Option` needs this to become a loop's test, and LLVM leaves it out for any GPU.
+        "thread-jumps": _llvm("function(loop-simplify,jump-threading)", has_target=False),
+        "rotate-loops": counted_loops.rotate,
+        "hoist-checks": loop_versioning.hoist_checks,
+        "spare-outer-loops": unrolling.spare_outer_loops,
         "optimise": _llvm("default<O3>"),
+        "spare-windows": unrolling.spare_windows,
+        "merge-checks": check_merging.merge_checks,
+        "small-launches": small_launches.narrow_indices,
         # These prepare the optimised IR for code generation.
         "entry-names": entries.restore_names,
         "atomic-fences": atomics.add_fences,
@@ -72,5 +91,5 @@ def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
     }
 
 
-def _llvm(pipeline: str, *, unroll: bool = True) -> Pass:
-    return partial(Module.run_passes, pipeline=pipeline, unroll=unroll)
+def _llvm(pipeline: str, *, has_target: bool = True) -> Pass:
+    return partial(Module.run_passes, pipeline=pipeline, has_target=has_target)

@@ -1,0 +1,1 @@
+"""Changes to LLVM IR that several passes make, or that make up one pass."""
