@@ -76,7 +76,9 @@ class Facts:
         value = self._expressions.meanings[variable]
         assert isinstance(value, Instruction)
         for polynomial, needs in self._operation_bounds(value, Polynomial.variable(variable)):
-            yield Fact(variable, polynomial, Premise().add(needs, context))
+            # `rem_euclid` has a case in which the remainder is negative, so its numerator must be allowed to be.
+            if all(known.polynomial + polynomial != Polynomial.of(-1) for known in context):
+                yield Fact(variable, polynomial, Premise().add(needs, context))
 
     def cases(self, variable: int, context: Context) -> list[tuple[Expression, Context]]:
         """Returns the expressions of which a variable is always one, each with what is then known."""
@@ -121,11 +123,12 @@ class Facts:
 
     def _induction_facts(self, loop: Loop, before: Context) -> list[Fact]:
         counters = [counter for phi in loop.header.phis if (counter := self._as_counter(phi, loop))]
+        lagging = [one for phi in loop.header.phis for ahead in counters if (one := self._lagging(phi, ahead, loop))]
         bounds = {counter: self._counter_bounds(counter, loop, before) for counter in counters}
         # A counter with no limit of its own keeps pace with one that has a limit and a step of one.
         leader = next((one for one in counters if len(bounds[one]) > 1 and _unit_step(one)), None)
-        for counter in counters:
-            if leader and len(bounds[counter]) == 1:
+        for counter in (*counters, *lagging):
+            if leader and len(bounds.get(counter, ())) <= 1:
                 bounds[counter] = self._follower_bounds(counter, leader, (*bounds[leader], *before))
         return [fact for facts in bounds.values() for fact in facts]
 
@@ -139,6 +142,17 @@ class Facts:
         if not isinstance(increment, Instruction) or not all(self._is_fixed(one, loop) for one in (step, *needs)):
             return None
         return _Counter(variable, self._expressions.exact(incoming[loop.preheader]), Expression(step, needs), increment)
+
+    def _lagging(self, phi: Instruction, ahead: _Counter, loop: Loop) -> _Counter | None:
+        """Recognises a phi that takes another counter's value of the iteration before, which LLVM sometimes makes."""
+        incoming = {source: value for value, source in phi.incomings}
+        if incoming[loop.latch] != self._expressions.meanings[ahead.variable]:
+            return None
+        start = self._expressions.exact(incoming[loop.preheader])
+        if start.polynomial + ahead.step.polynomial != ahead.start.polynomial:
+            return None
+        start = Expression(start.polynomial, start.needs + ahead.start.needs)
+        return ahead._replace(variable=self._expressions.variable(phi), start=start)
 
     def _counter_bounds(self, counter: _Counter, loop: Loop, before: Context) -> list[Fact]:
         """Returns the counter's start as a bound, and then its limits. They are proved together, by induction."""

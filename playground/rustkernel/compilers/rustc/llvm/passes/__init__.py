@@ -53,6 +53,7 @@ def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
         "runtime": messages.link_runtime,
         # The code that the replaced functions called is dead now, and each later pass would read it.
         "drop-unused": _llvm("globaldce"),
+        "back-edges": counted_loops.join_back_edges,
         "unroll-hints": unrolling.annotate_loops,
         "wide-casts": arithmetic.expand_wide_casts,
         "shared-arrays": state_spaces.lower_shared_arrays,

@@ -7,7 +7,7 @@ iterations. But the loop repeats only if there was one, and so on its back edge 
 from rustkernel.compilers.rustc.llvm.analysis import conditions
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow, Loop
 from rustkernel.compilers.rustc.llvm.analysis.conditions import Comparison
-from rustkernel.compilers.rustc.llvm.ir import Builder, Instruction, Module, Value
+from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Instruction, Module, Value
 
 _REBUILT = {"add", "sub", "zext", "sext", "trunc", "xor", "and", "or", "icmp", "select"}
 _MAX_DEPTH = 4
@@ -15,6 +15,31 @@ _TIDY = "simplifycfg,instcombine<no-verify-fixpoint>"
 _BEFORE = f"correlated-propagation,{_TIDY},loop-simplify"
 _ROTATE = f"{_TIDY},loop-mssa(loop-simplifycfg,licm<no-allowspeculation>,loop-rotate),{_TIDY},loop-simplify"
 _AFTER = f"{_TIDY},constraint-elimination,{_TIDY},early-cse<memssa>,loop-mssa(licm)"
+
+
+def join_back_edges(module: Module) -> None:
+    """Gives each loop one back edge. LLVM would take that of a `continue` for an inner loop, which has no counter."""
+    for function in module.definitions:
+        if any(len(block.predecessors) > 2 for block in function.blocks):
+            cfg = ControlFlow(function)
+            for header in cfg.order:
+                latches = [source for source in cfg.predecessors[header] if _is_back_edge(source, header, cfg)]
+                # rustc's unoptimised IR has no phi in a loop's header.
+                if len(latches) > 1 and not header.phis:
+                    _join(header, latches)
+
+
+def _is_back_edge(source: Block, target: Block, cfg: ControlFlow) -> bool:
+    return cfg.rank[source] >= cfg.rank[target] and target in cfg.dominators(source)
+
+
+def _join(header: Block, latches: list[Block]) -> None:
+    joined = header.function.add_block()
+    Builder.at_end(joined).located_at(header.terminator).br(header)
+    for branch in (latch.terminator for latch in latches):
+        for position, target in enumerate(branch.successors):
+            if target == header:
+                branch.set_successor(position, joined)
 
 
 def rotate(module: Module) -> None:
