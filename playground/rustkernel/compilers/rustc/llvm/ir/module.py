@@ -145,13 +145,16 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
         if is_broken:
             raise LLVMError(report)
 
-    def run_passes(self, pipeline: str, function: Function | None = None, *, has_target: bool = True) -> None:
+    def run_passes(
+        self, pipeline: str, function: Function | None = None, *, unroll: bool = True, has_target: bool = True
+    ) -> None:
         """Runs a pipeline, written as for `opt -passes`, on the module or on one function.
 
-        Without `has_target`, the passes do not know that the code is for a GPU.
+        Without `unroll`, a `default<…>` pipeline unrolls only the loops that have a hint. Without `has_target`, the
+        passes do not know that the code is for a GPU.
         """
         options = llvm.CreatePassBuilderOptions()
-        llvm.PassBuilderOptionsSetLoopUnrolling(options, True)
+        llvm.PassBuilderOptionsSetLoopUnrolling(options, unroll)
         llvm.PassBuilderOptionsSetSLPVectorization(options, True)
         run = llvm.RunPassesOnFunction if function else llvm.RunPasses
         error = run((function or self).handle, pipeline.encode(), self._machine if has_target else None, options)

@@ -25,6 +25,11 @@ from rustkernel.compilers.rustc.llvm.passes import (
 
 Pass = Callable[[Module], None]
 
+FOR_SPEED = frozenset(
+    ["simplify", "thread-jumps", "rotate-loops", "hoist-checks", "spare-windows", "merge-checks", "small-launches"]
+)
+"""The passes that only make code faster than LLVM alone would."""
+
 _SIMPLIFY = (
     "nvvm-reflect,function(nvvm-intr-range,lower-expect),"
     "cgscc(inline,function-attrs,function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>)),globaldce"
@@ -38,6 +43,7 @@ def ordered(job: Job, output: Output) -> dict[str, Pass]:
         return passes
     # The markers keep the user's own code unoptimised. A few of LLVM's passes still remove the layers of library code.
     markers = partial(stepping.add_markers, cells=job.request.cells, output=output)
+    passes = {name: run for name, run in passes.items() if name not in FOR_SPEED}
     return {"stepping": markers, **passes, "optimise": _llvm("default<O1>", unroll=False)}
 
 
@@ -92,5 +98,5 @@ def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
     }
 
 
-def _llvm(pipeline: str, *, has_target: bool = True) -> Pass:
-    return partial(Module.run_passes, pipeline=pipeline, has_target=has_target)
+def _llvm(pipeline: str, *, unroll: bool = True, has_target: bool = True) -> Pass:
+    return partial(Module.run_passes, pipeline=pipeline, unroll=unroll, has_target=has_target)
