@@ -4,9 +4,9 @@
 //!     gemm_tiles[(ceil(n / 128), ceil(m / 128)), 128](a, b, m, k, n, c)
 //!     gemm_pipeline[(ceil(n / 128), ceil(m / 128)), 128](a, b, m, k, n, c)
 //!
-//! One `mma.sync` adds the product of a 16 by 16 and a 16 by 8 matrix to 16 by 8 sums in f32. Each matrix is spread over
-//! a warp's registers in blocks of 8 by 8. Of each block, lane `l` holds two neighbours: in row `l / 4` from column
-//! `l % 4 * 2` for `a` and `c`, and in column `l / 4` from row `l % 4 * 2` for `b`.
+//! One `mma.sync` adds the product of a 16 by 16 and a 16 by 8 matrix to 16 by 8 sums in f32. Each matrix is spread
+//! over a warp's registers in blocks of 8 by 8. Of each block, lane `l` holds two neighbours: in row `l / 4` from
+//! column `l % 4 * 2` for `a` and `c`, and in column `l / 4` from row `l % 4 * 2` for `b`.
 #![feature(f16)]
 
 use cuda_device::async_copy::{cp_async_cg_zfill_16, cp_async_commit_group, cp_async_wait_group};

@@ -41,7 +41,7 @@ def test_the_kernels_are_right_without_their_bugs(kernels, device):
     [
         ("by_warp", 1, rk.DataRace, "`TILE.* in no fixed order", ["= x[32 * i", LDMATRIX]),
         ("by_warp", 2, rk.MemoryFault, r"misaligned read of `TILE\[4\]`.*row of 16 bytes", [LDMATRIX]),
-        ("by_warp", 3, rk.MemoryFault, "as shared memory, but it is global|only on shared memory", [LDMATRIX]),
+        ("by_warp", 3, rk.MemoryFault, "it is global memory.*Keep the tile in a `SharedArray`", [LDMATRIX]),
         ("by_warp", 4, rk.MemoryFault, r"`TILE\[384\]`, which is out of bounds.*thread \(8, 0, 0\)", [LDMATRIX]),
         ("by_warp", 5, rk.BarrierDivergence, "all 32 threads of its warp, and thread 7 does not come", [MMA]),
         ("by_warp", 6, rk.UninitializedRead, r"`TILE\[128\]`, which no thread has written", [LDMATRIX]),

@@ -28,10 +28,12 @@ from rustkernel.simulator.taints import NO_CAUSE, Origin, Taint
 
 _ROW_WORDS = 4
 _ROW = np.dtype("V16")
+_SPACE_HINT = "Keep the tile in a `SharedArray`, and pass the address of its row there."
 _ALIGNMENT_HINT = (
     "Each lane gives the address of a row of 16 bytes, which must be aligned to 16. Make each row start at a multiple "
     "of 16 bytes, in an array that is declared as `SharedArray<T, N, 16>` or `DynamicSharedArray<T, 16>`."
 )
+_HINTS = {"misaligned": _ALIGNMENT_HINT, "as shared memory, but": _SPACE_HINT}
 
 
 class _Rows:
@@ -53,7 +55,8 @@ class _Rows:
         try:
             yield givers
         except BadAccess as error:
-            hint = _ALIGNMENT_HINT if str(error).startswith("misaligned") else error.hint
+            # The usual hints for these mistakes name alternatives that only an ordinary load or store has.
+            hint = next((hint for words, hint in _HINTS.items() if words in str(error)), error.hint)
             raise BadAccess(str(error), hint, error.position // rows * WARP + error.position % rows) from None
 
     def parts(self, givers: Group, words: Sequence[Array] = ()) -> list[Part]:
@@ -61,8 +64,7 @@ class _Rows:
         for part in parts:
             if part.region.space != "shared":
                 message = f"`{self._op}` works only on shared memory, and this address is in {part.region.space} memory"
-                hint = "Keep the tile in a `SharedArray`, and pass the address of its row there."
-                raise BadAccess(message, hint, 0 if part.positions is None else int(part.positions[0]))
+                raise BadAccess(message, _SPACE_HINT, 0 if part.positions is None else int(part.positions[0]))
         return parts
 
     def index(self, givers: Group, part: Part) -> Array:
