@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 import rustkernel as rk
 from support import ARCH, ROOT
@@ -31,6 +32,7 @@ def kernel_source():
     return "\n".join(["#[cutile::module] mod kernels { use cutile::core::*; #[cutile::entry()]", head, *lines, "} }"])
 
 
+@pytest.mark.slow
 def test_every_row_gives_numpys_values(device):
     assert len(ROWS) == PAGE.count("\n| `") > 50
     random, inputs = np.random.default_rng(0), {}

@@ -57,7 +57,7 @@ class Library:
 def available() -> dict[str, Library]:
     """Returns the libraries whose source is on this machine, by name. Those that are quick to index come first."""
     found = []
-    with contextlib.suppress(Error):
+    with contextlib.suppress(Error, OSError):
         for library in _libraries():
             found.append(library)
     return {library.name: library for library in sorted(found, key=lambda library: library.name == "core")}
