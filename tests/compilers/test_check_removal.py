@@ -9,7 +9,7 @@ import pytest
 
 import rustkernel as rk
 from rustkernel.compilers.rustc.llvm import backend, helper
-from rustkernel.compilers.rustc.llvm.ir import Builder
+from rustkernel.compilers.rustc.llvm.ir import Builder, LLVMError
 from rustkernel.compilers.rustc.llvm.passes import loop_versioning
 from support import ARCH, poison
 
@@ -248,3 +248,18 @@ def test_an_array_that_a_launch_does_not_use_may_be_empty():
 def test_divisions_are_exact_for_small_and_large_values(device, first, base):
     expected = [i % base + 1000 * (i // base % base) + (i // base**2 > 3) for i in range(first, first + 64)]
     others().digits[1, 64].check(first, base, poison(64, dtype=np.uint64), expect=np.uint64(expected))
+
+
+def test_a_bug_in_a_pass_for_speed_costs_only_speed(monkeypatch, empty_cache):
+    def run(self, job, dump):
+        return backend.generate(self.library, job, dump)
+
+    def fail(module):
+        raise LLVMError("a bug")
+
+    monkeypatch.setenv("RUSTKERNEL_VERIFY_PASSES", "0")
+    monkeypatch.setattr(loop_versioning, "hoist_checks", fail)
+    monkeypatch.setattr(helper.Helper, "run", run)
+    slow = rk.compile(OTHERS, "rustc", ARCH)
+    assert "pass `hoist-checks` failed" in str(slow.warnings[0])
+    slow.optional[1, 1].check(3, True, np.float32([1, 2, 3]), np.float32([4, 5, 6]), poison(1), expect=21)

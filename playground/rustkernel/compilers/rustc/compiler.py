@@ -32,6 +32,10 @@ _STEPPING_FLAGS = (
     # A macro's code gets the line of its call.
     "-Ccollapse-macro-debuginfo=yes",
 )
+_FAILED_PASS = (
+    "rustkernel's pass `{}` failed on this source, which is a bug in rustkernel. The kernels are correct, but their "
+    "loops keep every bounds check and may be slow. Set RUSTKERNEL_VERIFY_PASSES=1 to see the failure"
+)
 # A crash would leave a report in rustc's working folder.
 _VARIABLES = {"RUSTC_ICE": "0"}
 
@@ -71,6 +75,8 @@ def build(request: Request) -> Artifact:
 
         job = Job(result.stdout, request, libraries)
         output = client.generate(llvm, job)
+        if output.failed_pass:
+            warnings += [crate.warning(_FAILED_PASS.format(output.failed_pass), crate.place_of_first_kernel())]
         type_layouts = wait_for_layouts()
         version = " without ".join(filter(None, [toolchain.version, ", ".join(sorted(switches.disabled()))]))
 

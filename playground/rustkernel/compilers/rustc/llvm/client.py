@@ -1,5 +1,6 @@
 """Has a helper compile rustc's IR, and turns whatever goes wrong into an error about the source."""
 
+import contextlib
 import dataclasses
 import signal
 import sys
@@ -33,6 +34,12 @@ def generate(helper: Helper, job: Job) -> Output:
         job = dataclasses.replace(job, dumped=frozenset(names), verifies_each=True)
         return helper.run(job, lambda dump: dumps.update({dump.name: dump.ir}))
     except (LLVMError, BrokenPass, Crash) as failure:
+        # A bug in a pass that is only for speed must not stop correct source from compiling.
+        culprit = [*dumps][-1] if isinstance(failure, BrokenPass) else [*names, ""][len(dumps) - 1]
+        if culprit in passes.FOR_SPEED and not switches.verifies_each():
+            with contextlib.suppress(LLVMError, BrokenPass, Crash):
+                plain_job = dataclasses.replace(job, disabled=job.disabled | passes.FOR_SPEED, dumped=frozenset())
+                return dataclasses.replace(helper.run(plain_job, _print), failed_pass=culprit)
         raise _explain(failure, job, list(dumps.values())) from None
 
 

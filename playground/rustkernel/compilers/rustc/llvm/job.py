@@ -47,4 +47,6 @@ class Output:
 
     ptx: str = ""
     uses_libdevice: bool = False
+    failed_pass: str = ""
+    """A pass for speed that failed, so that the PTX was made without any of those."""
     debug_table: DebugTable | None = None
