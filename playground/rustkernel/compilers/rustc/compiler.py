@@ -75,8 +75,8 @@ def build(request: Request) -> Artifact:
 
         job = Job(result.stdout, request, libraries)
         output = client.generate(llvm, job)
-        if output.failed_pass:
-            warnings += [crate.warning(_FAILED_PASS.format(output.failed_pass), crate.place_of_first_kernel())]
+        if output.failed_pass and (place := crate.place_of_first_kernel()):
+            warnings += [crate.warning(_FAILED_PASS.format(output.failed_pass), place)]
         type_layouts = wait_for_layouts()
         version = " without ".join(filter(None, [toolchain.version, ", ".join(sorted(switches.disabled()))]))
 

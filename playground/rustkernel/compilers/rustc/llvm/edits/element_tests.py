@@ -28,7 +28,7 @@ class Base(NamedTuple):
     wraps: bool = False
     """Whether the constant is added to one `i32` before that is extended."""
 
-    def index(self, build: Builder, offset: int) -> Value:
+    def compute(self, build: Builder, offset: int) -> Value:
         wide = self.length.type
         if self.wraps:
             return build.cast("sext", build.binary("add", self.terms[0].value, offset), wide)
@@ -80,7 +80,7 @@ def test(build: Builder, claims: Iterable[Elements]) -> Value:
     narrow: dict[tuple[Value, str], list[Value]] = {}
     pairs = []
     for base, found in offsets.items():
-        for index in (base.index(build, offset) for offset in sorted({min(found), max(found)})):
+        for index in (base.compute(build, offset) for offset in sorted({min(found), max(found)})):
             if index.opcode in _KEEPS_ITS_VALUE and index.operands[0].type.width == 32:
                 narrow.setdefault((base.length, index.opcode), []).append(index.operands[0])
             else:

@@ -59,7 +59,8 @@ class LoopNarrowing:
         for instruction in self._wide:
             narrowing.narrow(instruction, self._loop.varies)
         for division in self._signed:
-            division.replace_with(Builder.before(division).binary(narrowing.unsigned(division), *division.operands))
+            numerator, divisor = division.operands
+            division.replace_with(Builder.before(division).binary(narrowing.unsigned(division), numerator, divisor))
 
     def _plan_factors(self, value: object, depth: int = 4) -> Iterator[tuple[Instruction, int]]:
         """Finds the sizes in an index that is still checked, such as `width` in `x[ids[k] as usize * width + j]`."""

@@ -72,8 +72,9 @@ class _Merger:
         for test in claims:
             claims += self._find_needed(self._inputs(test), needed)
         for level in range(levels[-1] + 1):
-            for instruction in [one for one in self._levels if one in needed and self._levels[one] == level]:
-                self._move_up(instruction)
+            for value in self._levels:
+                if isinstance(value, Instruction) and value in needed and self._levels[value] == level:
+                    self._move_up(value)
             if own := [test for test in claims if test.level == level]:
                 self._branch_unless(self._emit(own), slow_start)
         for block in tests:
