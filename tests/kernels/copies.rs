@@ -63,7 +63,7 @@ pub unsafe fn tensor_load(map: *const TmaDescriptor, at: &[i32], offset: usize, 
     let tile = shared!(TILE: [u32; WORDS], 1024);
     let (bar, to) = (prepare(tile, |_| UNTOUCHED), tile.cast::<u8>().add(offset));
     if tid() == 0 {
-        prefetch_tma_descriptor(map);
+        ptx_asm!("prefetch.tensormap [%0];", in("l") map);
         mbarrier_arrive_expect_tx(bar, 1, bytes);
         match *at {
             [a] => cp_async_bulk_tensor_1d_g2s(to, map, a, bar),
@@ -280,7 +280,7 @@ pub unsafe fn mbarrier_script(count: u32, steps: &[[u32; 2]], out: *mut [u32; 2]
         let is_odd: u32;
         ptx_asm!(
             "{ .reg .pred done; mbarrier.test_wait.parity.b64 done, [%1], 0; selp.u32 %0, 1, 0, done; }",
-            out("=r") is_odd, in("l") bar, clobber("memory"),
+            out("=r") is_odd, in("l") bar as u64, clobber("memory"),
         );
         *out.add(i) = [is_odd, pending];
     }
@@ -290,6 +290,7 @@ pub unsafe fn mbarrier_script(count: u32, steps: &[[u32; 2]], out: *mut [u32; 2]
 /// Each pair of warps counts, `and`s and `or`s its votes at a barrier of its own. Each warp also elects a lane.
 #[kernel]
 pub unsafe fn named_votes(votes: &[u32], out: *mut [u32; 4]) {
+    let i = thread::index_1d().get();
     let (count, all, any, leader): (u32, u32, u32, u32);
     ptx_asm!(
         "{ .reg .pred vote, p; setp.ne.u32 vote, %4, 0; bar.red.popc.u32 %0, %5, 64, vote;
@@ -297,9 +298,9 @@ pub unsafe fn named_votes(votes: &[u32], out: *mut [u32; 4]) {
            bar.red.or.pred p, %5, 64, !vote; selp.u32 %2, 1, 0, p;
            elect.sync %3|p, 0xffffffff; }",
         out("=r") count, out("=r") all, out("=r") any, out("=r") leader,
-        in("r") votes[thread::index_1d().get()], in("r") 1 + tid() as u32 / 64,
+        in("r") votes[i], in("r") 1 + tid() as u32 / 64,
     );
-    *out.add(thread::index_1d().get()) = [count, all, any, leader];
+    *out.add(i) = [count, all, any, leader];
 }
 
 /// Two warpgroups take turns to update one row, as FlashAttention-3's do, with registers from a third.

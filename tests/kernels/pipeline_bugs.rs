@@ -6,8 +6,9 @@ use cuda_device::async_copy::*;
 use cuda_device::atomic::{AtomicOrdering::*, DeviceAtomicU32};
 use cuda_device::barrier::*;
 use cuda_device::cluster::{self, cluster_sync};
+use cuda_device::shared::cvta_generic_to_shared_offset;
 use cuda_device::thread::{self, sync_threads};
-use cuda_device::tma::{cp_async_bulk_tensor_2d_g2s as load, cp_async_bulk_tensor_2d_s2g as store, *};
+use cuda_device::tma::*;
 use cuda_device::wgmma::*;
 use cuda_device::{SharedArray, cluster_launch, cooperative_launch, grid, kernel, launch_bounds, ptx_asm};
 
@@ -49,7 +50,7 @@ unsafe fn ring(count: u32) -> (*mut u32, *mut Barrier, *mut Barrier) {
 #[inline(always)]
 unsafe fn fetch(tile: *mut u32, rows: Map, row: usize, bar: *mut Barrier) {
     mbarrier_arrive_expect_tx(bar, 1, ROW_BYTES);
-    load(tile.cast(), rows, 0, row as i32, bar);
+    cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, row as i32, bar);
 }
 
 /// A pair of bf16 ones.
@@ -62,9 +63,14 @@ unsafe fn fill(tile: *mut u32, word: u32) {
     }
 }
 
+/// Adds the product of a tile's 64 rows of 16 and its first 8 rows to the sums.
 #[inline(always)]
-unsafe fn operand(tile: *mut u32) -> u64 {
-    make_smem_desc_custom(tile.cast(), 128, 256, false)
+unsafe fn square([a, b, c, d]: &mut [f32; 4], tile: *mut u32) {
+    let operand = cvta_generic_to_shared_offset(tile.cast()) >> 4 & 0x3fff | 8 << 16 | 16 << 32;
+    ptx_asm!( // the wgmma
+        "wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;",
+        inout("+f") *a, inout("+f") *b, inout("+f") *c, inout("+f") *d, in("l") operand, clobber("memory"),
+    )
 }
 
 #[kernel]
@@ -138,7 +144,7 @@ pub unsafe fn read_before_the_mbarrier_wait(x: &[u32], rows: Map, out: *mut u32,
     let (tile, full, _) = ring(1);
     if tid() == 0 {
         mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-        load(tile.cast(), rows, 0, 0, full); // fault
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full); // fault
     }
     sync_threads();
     if FIXED {
@@ -152,7 +158,7 @@ pub unsafe fn only_the_issuer_waits(x: &[u32], rows: Map, out: *mut u32, sink: M
     let (tile, full, _) = ring(1);
     if tid() == 0 {
         mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-        load(tile.cast(), rows, 0, 0, full); // fault
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full); // fault
         wait(full, 0);
     }
     if FIXED {
@@ -166,7 +172,7 @@ pub unsafe fn wait_on_the_other_stage(x: &[u32], rows: Map, out: *mut u32, sink:
     let (tile, full, _) = ring(1);
     if tid() == 0 {
         mbarrier_arrive_expect_tx(full.add(1), 1, ROW_BYTES);
-        load(tile.add(128).cast(), rows, 0, 0, full.add(1)); // fault
+        cp_async_bulk_tensor_2d_g2s(tile.add(128).cast(), rows, 0, 0, full.add(1)); // fault
         fetch(tile, rows, 1, full);
     }
     wait(full, 0);
@@ -182,7 +188,7 @@ pub unsafe fn parity_never_flips(x: &[u32], rows: Map, out: *mut u32, sink: Map,
     for row in 0..8 {
         if tid() == 0 {
             mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-            load(tile.cast(), rows, 0, row, full); // fault
+            cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, row, full); // fault
         }
         wait(full, if FIXED { row as u32 & 1 } else { 0 });
         *out.add(tid()) += *tile.add(tid()); // fault
@@ -198,7 +204,7 @@ pub unsafe fn stage_released_before_a_late_read(x: &[u32], rows: Map, out: *mut 
         if tid() == 128 {
             wait(empty.add(stage), parity ^ 1);
             mbarrier_arrive_expect_tx(full.add(stage), 1, ROW_BYTES);
-            load(tile.add(128 * stage).cast(), rows, 0, row as i32, full.add(stage)); // fault
+            cp_async_bulk_tensor_2d_g2s(tile.add(128 * stage).cast(), rows, 0, row as i32, full.add(stage)); // fault
         } else if tid() < 128 {
             let is_early = !FIXED && row == 5;
             wait(full.add(stage), parity);
@@ -220,7 +226,7 @@ pub unsafe fn one_lane_releases_for_its_warp(x: &[u32], rows: Map, out: *mut u32
         if tid() == 128 {
             wait(empty, row as u32 & 1 ^ 1);
             mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-            load(tile.cast(), rows, 0, row, full); // fault
+            cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, row, full); // fault
         } else if tid() < 128 {
             wait(full, row as u32 & 1);
             *out.add(tid()) += *tile.add(tid()); // fault
@@ -241,7 +247,7 @@ pub unsafe fn middle_warp_is_not_waited_for(x: &[u32], rows: Map, out: *mut u32,
         if tid() == 128 {
             wait(empty, row as u32 ^ 1);
             mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-            load(tile.cast(), rows, 0, row, full); // fault
+            cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, row, full); // fault
         } else if tid() < 128 {
             wait(full, row as u32);
             *out.add(tid()) += *tile.add(tid() % 32); // fault
@@ -257,7 +263,7 @@ pub unsafe fn too_many_bytes_expected(x: &[u32], rows: Map, out: *mut u32, sink:
     let (tile, full, _) = ring(1);
     if tid() == 0 {
         mbarrier_arrive_expect_tx(full, 1, if FIXED { ROW_BYTES } else { 2 * ROW_BYTES }); // named
-        load(tile.cast(), rows, 0, 0, full); // named
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full); // named
     }
     while !mbarrier_try_wait_parity(full, 0) {} // fault
     *out.add(tid()) = *tile.add(tid());
@@ -268,7 +274,7 @@ pub unsafe fn elements_counted_for_bytes(x: &[u32], rows: Map, out: *mut u32, si
     let (tile, full, _) = ring(1);
     if tid() == 0 {
         mbarrier_arrive_expect_tx(full, 1, if FIXED { ROW_BYTES } else { 128 }); // named
-        load(tile.cast(), rows, 0, 0, full); // named
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full); // named
     }
     let mut tries = 0u32;
     while !mbarrier_try_wait_parity(full, 0) { // fault
@@ -283,8 +289,8 @@ pub unsafe fn second_copy_not_counted(x: &[u32], rows: Map, out: *mut u32, sink:
     let (tile, full, _) = ring(1);
     if tid() == 0 {
         mbarrier_arrive_expect_tx(full, 1, if FIXED { 2 * ROW_BYTES } else { ROW_BYTES }); // named
-        load(tile.add(128).cast(), rows, 0, 1, full);
-        load(tile.cast(), rows, 0, 0, full); // fault
+        cp_async_bulk_tensor_2d_g2s(tile.add(128).cast(), rows, 0, 1, full);
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full); // fault
     }
     wait(full, 0);
     *out.add(tid()) = *tile.add(tid());
@@ -297,7 +303,7 @@ pub unsafe fn every_thread_expects_the_bytes(x: &[u32], rows: Map, out: *mut u32
         mbarrier_arrive_expect_tx(full, 1, ROW_BYTES); // fault
     }
     if tid() == 0 {
-        load(tile.cast(), rows, 0, 0, full);
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full);
     }
     wait(full, 0);
     *out.add(tid()) = *tile.add(tid());
@@ -328,7 +334,7 @@ pub unsafe fn consumer_keeps_a_stale_parity(x: &[u32], rows: Map, out: *mut u32,
         } else if tid() == 128 {
             wait(empty, row as u32 ^ 1);
             mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-            load(tile.add(128 * row).cast(), rows, 0, row as i32, full); // named
+            cp_async_bulk_tensor_2d_g2s(tile.add(128 * row).cast(), rows, 0, row as i32, full); // named
         }
     }
 }
@@ -381,7 +387,7 @@ pub unsafe fn store_without_a_proxy_fence(x: &[u32], rows: Map, out: *mut u32, s
     }
     sync_threads();
     if tid() == 0 {
-        store(tile.cast(), sink, 0, 0); // fault
+        cp_async_bulk_tensor_2d_s2g(tile.cast(), sink, 0, 0); // fault
         cp_async_bulk_commit_group();
         cp_async_bulk_wait_group(0);
     }
@@ -399,7 +405,7 @@ pub unsafe fn only_the_issuer_fences_and_too_soon(x: &[u32], rows: Map, out: *mu
         if FIXED {
             fence_proxy_async_shared_cta();
         }
-        store(tile.cast(), sink, 0, 0); // fault
+        cp_async_bulk_tensor_2d_s2g(tile.cast(), sink, 0, 0); // fault
         cp_async_bulk_commit_group();
         cp_async_bulk_wait_group(0);
     }
@@ -414,7 +420,7 @@ pub unsafe fn store_without_a_barrier(x: &[u32], rows: Map, out: *mut u32, sink:
         sync_threads();
     }
     if tid() == 0 {
-        store(tile.cast(), sink, 0, 0); // fault
+        cp_async_bulk_tensor_2d_s2g(tile.cast(), sink, 0, 0); // fault
         cp_async_bulk_commit_group();
         cp_async_bulk_wait_group(0);
     }
@@ -428,7 +434,7 @@ pub unsafe fn source_reused_while_it_is_stored(x: &[u32], rows: Map, out: *mut u
         fence_proxy_async_shared_cta();
         sync_threads();
         if tid() == 0 {
-            store(tile.cast(), sink, 0, row as i32); // fault
+            cp_async_bulk_tensor_2d_s2g(tile.cast(), sink, 0, row as i32); // fault
             cp_async_bulk_commit_group();
             if FIXED {
                 cp_async_bulk_wait_group_read(0);
@@ -444,11 +450,11 @@ pub unsafe fn read_wait_taken_for_a_full_wait(x: &[u32], rows: Map, out: *mut u3
     if tid() == 0 {
         fetch(tile, rows, 0, full);
         wait(full, 0);
-        store(tile.cast(), sink, 0, 0); // fault
+        cp_async_bulk_tensor_2d_s2g(tile.cast(), sink, 0, 0); // fault
         cp_async_bulk_commit_group();
         if FIXED { cp_async_bulk_wait_group(0) } else { cp_async_bulk_wait_group_read(0) }
         mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-        load(tile.add(128).cast(), sink, 0, 0, full); // fault
+        cp_async_bulk_tensor_2d_g2s(tile.add(128).cast(), sink, 0, 0, full); // fault
         wait(full, 1);
     }
     sync_threads();
@@ -457,7 +463,7 @@ pub unsafe fn read_wait_taken_for_a_full_wait(x: &[u32], rows: Map, out: *mut u3
 
 #[kernel]
 pub unsafe fn wgmma_without_a_proxy_fence(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
-    let (tile, mut sums) = (shared!(TILE: [u32; 512]), zero_accumulator());
+    let (tile, mut sums) = (shared!(TILE: [u32; 512]), [0f32; 4]);
     for i in 0..4 {
         *tile.add(128 * i + tid()) = ONES; // fault
     }
@@ -466,15 +472,15 @@ pub unsafe fn wgmma_without_a_proxy_fence(x: &[u32], rows: Map, out: *mut u32, s
     }
     sync_threads();
     wgmma_fence();
-    wgmma_mma_m64n64k16_f32_bf16(&mut sums, operand(tile), operand(tile)); // fault
+    square(&mut sums, tile);
     wgmma_commit_group();
     wgmma_wait_group::<0>();
-    *out.add(tid()) = sums[0][0] as u32;
+    *out.add(tid()) = sums[0] as u32;
 }
 
 #[kernel]
 pub unsafe fn stage_released_before_the_wgmma_wait(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
-    let ((tile, full, empty), mut sums) = (ring(1), zero_accumulator());
+    let ((tile, full, empty), mut sums) = (ring(1), [0f32; 4]);
     if tid() < 128 {
         fill(tile, ONES);
         fence_proxy_async_shared_cta();
@@ -483,11 +489,11 @@ pub unsafe fn stage_released_before_the_wgmma_wait(x: &[u32], rows: Map, out: *m
     if tid() == 128 {
         wait(empty, 0);
         mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-        load(tile.cast(), rows, 0, 0, full); // fault
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full); // fault
         wait(full, 0);
     } else if tid() < 128 {
         wgmma_fence();
-        wgmma_mma_m64n64k16_f32_bf16(&mut sums, operand(tile), operand(tile)); // fault
+        square(&mut sums, tile);
         wgmma_commit_group();
         if !FIXED && tid() == 77 {
             mbarrier_arrive(empty);
@@ -496,14 +502,14 @@ pub unsafe fn stage_released_before_the_wgmma_wait(x: &[u32], rows: Map, out: *m
         if FIXED && tid() == 77 {
             mbarrier_arrive(empty);
         }
-        *out.add(tid()) = sums[0][0] as u32;
+        *out.add(tid()) = sums[0] as u32;
     }
 }
 
 /// One thread may release what its warpgroup read before a wgmma, but not what it reads after.
 #[kernel]
 pub unsafe fn scale_read_after_the_wgmma(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
-    let ((tile, full, empty), scales, mut sums) = (ring(1), shared!(SCALES: [u32; 128]), zero_accumulator());
+    let ((tile, full, empty), scales, mut sums) = (ring(1), shared!(SCALES: [u32; 128]), [0f32; 4]);
     if tid() < 128 {
         fill(tile, ONES);
         fence_proxy_async_shared_cta();
@@ -513,15 +519,15 @@ pub unsafe fn scale_read_after_the_wgmma(x: &[u32], rows: Map, out: *mut u32, si
         if tid() == 128 {
             wait(empty, row as u32 ^ 1);
             mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-            load(scales.cast(), rows, 0, row, full); // fault
+            cp_async_bulk_tensor_2d_g2s(scales.cast(), rows, 0, row, full); // fault
         } else if tid() < 128 {
             wait(full, row as u32);
             let early = if FIXED { *scales.add(tid()) } else { 0 };
             wgmma_fence();
-            wgmma_mma_m64n64k16_f32_bf16(&mut sums, operand(tile), operand(tile));
+            square(&mut sums, tile);
             wgmma_commit_group();
             wgmma_wait_group::<0>();
-            *out.add(tid()) += sums[0][0] as u32 * if FIXED { early } else { *scales.add(tid()) }; // fault
+            *out.add(tid()) += sums[0] as u32 * if FIXED { early } else { *scales.add(tid()) }; // fault
             if tid() == 0 {
                 mbarrier_arrive(empty);
             }
@@ -537,7 +543,7 @@ pub unsafe fn stage_released_before_ldmatrix(x: &[u32], rows: Map, out: *mut u32
         if tid() == 32 {
             wait(empty, row as u32 ^ 1);
             mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
-            load(tile.cast(), rows, 0, row, full); // fault
+            cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, row, full); // fault
         } else if tid() < 32 {
             wait(full, row as u32);
             cuda_device::warp::sync_mask(u32::MAX);
@@ -597,7 +603,7 @@ pub unsafe fn block_barrier_for_a_cluster(x: &[u32], rows: Map, out: *mut u32, s
     cluster_sync();
     *tile.add(tid()) = x[128 * rank as usize + tid()]; // fault
     if FIXED { cluster_sync() } else { sync_threads() }
-    *out.add(128 * (rank as usize ^ 1) + tid()) = *cluster::map_shared_rank(tile.add(tid()), rank ^ 1); // fault
+    *out.add(128 * (rank as usize ^ 1) + tid()) = cluster::dsmem_read_u32(tile.add(tid()), rank ^ 1); // fault
     cluster_sync();
 }
 
@@ -612,7 +618,7 @@ pub unsafe fn peer_has_exited(x: &[u32], rows: Map, out: *mut u32, sink: Map, fl
             fetch(tile.add(128), rows, 1, full);
         }
         wait(full, 0);
-        *out.add(tid()) = *cluster::map_shared_rank(tile.add(tid()), 1); // fault
+        *out.add(tid()) = cluster::dsmem_read_u32(tile.add(tid()), 1); // fault
     }
     if FIXED {
         cluster_sync();
@@ -630,7 +636,7 @@ pub unsafe fn cluster_barrier_in_one_block(x: &[u32], rows: Map, out: *mut u32, 
         while !mbarrier_try_wait_parity(full, 0) {} // fault
         *out.add(tid()) = x[tid()];
     } else if tid() == 0 {
-        mbarrier_arrive_cluster(cluster::map_shared_rank(full, 1) as u64);
+        mbarrier_arrive_cluster(cvta_generic_to_shared_offset(cluster::map_shared_rank(full, 1).cast()));
     }
 }
 

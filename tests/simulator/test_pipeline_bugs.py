@@ -9,7 +9,7 @@ import pytest
 
 import corpus
 import rustkernel as rk
-from support import source
+from support import line_of, source
 
 pytestmark = [pytest.mark.usefixtures("hopper"), pytest.mark.filterwarnings("error")]
 
@@ -105,7 +105,8 @@ def test_a_bug_is_found(name, compiler):
     assert type(fault) is case.fault and fault.hint and all(part in str(fault) for part in case.phrases), str(fault)
     named = set(map(int, re.findall(r"line (\d+)", fault.message)))
     if case.fault is rk.DataRace:
-        assert len(fault.lines) == 2 and set(fault.lines) == marked("fault"), str(fault)
+        wgmma = {line_of("pipeline_bugs", "// the wgmma")} if "a wgmma" in case.phrases[0] else set()
+        assert len(fault.lines) == 2 and set(fault.lines) == marked("fault") | wgmma, str(fault)
     else:
         assert fault.line in marked("fault") | marked("either"), str(fault)
         assert marked("named") | marked("either") <= named | {fault.line}, str(fault)

@@ -1,4 +1,4 @@
-"""Finds the source of the matrix, copy and mbarrier instructions, to which cuda-oxide's PTX gives no position.
+"""Finds the source of the matrix, copy and Hopper barrier instructions, which have no position in cuda-oxide's PTX.
 
 Each comes from a `ptx_asm!` that spells its opcode, or from a function of `cuda_device` whose name is made of the
 opcode's words. So the names choose the candidates, and only among equally good ones is the order a guess.
@@ -12,14 +12,22 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from rustkernel.errors import Place
+from rustkernel.isa.ptx_syntax import Operation
 from rustkernel.model.artifact import Cell
 from rustkernel.syntax import tree
 
-_FAMILY = r"(?:ldmatrix|stmatrix|movmatrix|mma|wgmma|cp|mbarrier|fence|setmaxnreg)"
-OPCODE = re.compile(rf"(?<![\w.:]){_FAMILY}\.[\w.:]+")
+_FAMILY = r"(?:ldmatrix|stmatrix|movmatrix|mma|wgmma|cp|mbarrier|fence|setmaxnreg|bar|barrier)"
+_OPCODE = re.compile(rf"(?<![\w.:]){_FAMILY}\.[\w.:]+")
 _FUNCTION = re.compile(rf"{_FAMILY}_\w+")
 # The functions for copies name their direction, which an opcode gives as the order of its state spaces.
 _DIRECTIONS = {"g2s": re.compile(r"\.shared.*\.global"), "s2g": re.compile(r"\.global.*\.shared")}
+
+
+def is_intrinsic(operation: Operation) -> bool:
+    """Of the barriers, only a cluster's and one with a thread count are placed here."""
+    if operation.op in ("bar", "barrier"):
+        return "cluster" in operation.opcode or ("red" not in operation.opcode and "," in operation.operands)
+    return bool(_OPCODE.match(operation.opcode))
 
 
 class _Site(NamedTuple):
@@ -104,12 +112,17 @@ def _sites(item: Node, cell: int, text: str, own_names: set[str]) -> Iterator[_S
     for node in tree.descendants(item, "identifier", "string_literal", "raw_string_literal"):
         token = tree.text(node)
         if node.type != "identifier":
-            for opcode in OPCODE.findall(re.sub(r"\\[nt]", " ", token)):
+            for opcode in _OPCODE.findall(re.sub(r"\\[nt]", " ", token)):
                 yield _Site(_words(opcode), Place(cell, *tree.line_and_column(assembly or node, text)))
         elif token == "ptx_asm":
             assembly = node
-        elif _FUNCTION.fullmatch(token) and token not in own_names:
-            yield _Site(_words(token), Place(cell, *tree.line_and_column(node, text)))
+        elif _FUNCTION.fullmatch(name := _as_opcode(token)) and token not in own_names:
+            yield _Site(_words(name), Place(cell, *tree.line_and_column(node, text)))
+
+
+def _as_opcode(function: str) -> str:
+    """Renames the functions for barriers whose names are not made of their opcodes' words."""
+    return "barrier_cluster" if function == "cluster_sync" else function.replace("barrier_cta_", "bar_")
 
 
 def _words(name: str) -> tuple[str, ...]:

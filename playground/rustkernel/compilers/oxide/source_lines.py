@@ -76,7 +76,7 @@ def restore(module: Module, ir: str, cells: Sequence[Cell]) -> None:
             history_at_label.setdefault(item.operands, history[-_HISTORY_LENGTH:])
         elif isinstance(item, Label) and item.name in history_at_label:
             history, current_place = list(history_at_label[item.name]), None
-        elif isinstance(item, Operation) and heading and intrinsic_lines.OPCODE.match(item.opcode):
+        elif isinstance(item, Operation) and heading and intrinsic_lines.is_intrinsic(item):
             if place := intrinsics().locate(item.opcode, heading, history[-_HISTORY_LENGTH:]):
                 replacements[item] = [line_info.llc_directive(cells, place), item, directive]
                 history.append(Place(place.cell, place.line + 1, 0))
