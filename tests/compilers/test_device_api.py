@@ -94,7 +94,11 @@ def test_each_item_of_cuda_oxide_is_here_or_is_explained(crate):
     uses = {f"const _: () = {{ use {item.path}; }};": item for item in items if item.path not in WITHOUT_INSTRUCTION}
     assert len(uses) > 700
     missing = errors_by_line(list(uses))
-    assert not [uses[line].path for line, error in missing.items() if "only cuda-oxide has" not in error]
+    for line, error in missing.items():
+        # We have a part of `cuda_device::tcgen05`, so that module's name explains nothing.
+        item = uses[line]
+        name = item.name if item.path.startswith("cuda_device::tcgen05") else f"{item.name}|{item.module}"
+        assert re.search(f"only cuda-oxide has `({name})`", error), item.path
     assert not errors_by_line([use_of(item) for line, item in uses.items() if line not in missing])
 
 

@@ -104,3 +104,11 @@ def test_128_bit_operands(device):
     x = np.array([1, 2, 3, 4], "u8")
     swap[1, 1](x)
     assert x.tolist() == [2, 1, 4, 3]
+
+
+def test_a_policy_gives_a_generic_kernel_its_bounds_and_unrolling(device, kernels):
+    x = np.zeros(7, "u4")
+    kernels("policies").fill[1, 1](x, P="Small")
+    assert x.tolist() == [5] * 7
+    with pytest.raises(rk.ArgumentError, match="64"):
+        kernels("policies").fill[1, 65](x, P="Small")

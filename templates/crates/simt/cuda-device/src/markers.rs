@@ -31,3 +31,10 @@ unsafe extern "C" {
     #[link_name = "__rustkernel_instance"]
     pub safe fn instance(entry: *const ());
 }
+
+/// Checks the argument of `#[unroll(…)]`, at compile time.
+#[inline(always)]
+pub const fn factor(factor: u32) -> u32 {
+    assert!(2 <= factor && factor <= 1024, "an unroll factor must be from 2 to 1024");
+    factor
+}

@@ -3,7 +3,10 @@
 //! The rest of cuda-oxide's module is for Blackwell's tensor cores, and only cuda-oxide has it.
 
 // Early versions of cuda-oxide have these here.
-pub use crate::convert::{f32_pair_to_packed_bf16, f32_to_bf16, f32_to_bf16_rne, pack_bf16_pair, pack_f16_pair};
+pub use crate::convert::{
+    cvt_bf16x2_f32 as cvt_f32x2_bf16x2, f32_pair_to_packed_bf16, f32_to_bf16, f32_to_bf16_rne, pack_bf16_pair,
+    pack_f16_pair,
+};
 
 cuda_device_macros::instructions! {
     //! Needs sm_90.

@@ -17,11 +17,8 @@ impl VisitMut for Unroller {
         };
         for attribute in attrs.extract_if(.., |attribute| attribute.path().is_ident("unroll")) {
             let factor = match attribute.meta {
-                Meta::List(syn::MetaList { tokens, .. }) => quote!(const {
-                    let factor: u32 = #tokens;
-                    assert!(2 <= factor && factor <= 1024, "an unroll factor must be from 2 to 1024");
-                    factor
-                }),
+                // Under `generic_const_exprs`, which cuda-oxide needs for a policy's factor, this can have no statements.
+                Meta::List(syn::MetaList { tokens, .. }) => quote!(const { ::cuda_device::markers::factor(#tokens) }),
                 _ => quote!(0),
             };
             body.stmts.insert(0, parse_quote!(::cuda_device::markers::unroll(#factor);));
