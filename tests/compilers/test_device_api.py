@@ -6,6 +6,7 @@ import pytest
 
 import device_api
 import rustkernel as rk
+from rustkernel.compilers.simt import ptxas_check
 from rustkernel.syntax import host_names
 from rustkernel.toolchain import nvidia
 
@@ -50,6 +51,24 @@ def test_ptxas_accepts_every_instruction(arch):
     ptx = rk.compile(CALLER % "\n".join(map(call, functions)), "rustc", arch).calls.ptx
     assert not nvidia.ptxas_errors(ptx, arch)
     assert not {opcode(item) for item in functions} - set(re.findall(r"[a-z][\w.:]+", ptx))
+
+
+def test_an_instruction_that_is_not_checked_is_valid_on_the_oldest_target():
+    functions = [item for crate in CRATES for item in device_api.ours(crate) if opcode(item)]
+    # The names of the cluster's registers are operands, so `opcode` lacks them.
+    unchecked = [item for item in functions if not ptxas_check.RECENT_INSTRUCTION.search(f"{opcode(item)} {item.path}")]
+    ptx = rk.compile(CALLER % "\n".join(map(call, unchecked)), "rustc", "sm_75").calls.ptx
+    assert not ptxas_check.RECENT_INSTRUCTION.search(ptx)
+    assert not nvidia.ptxas_errors(ptx, "sm_75")
+
+
+def test_an_instruction_gets_its_ptx_version_or_names_its_architecture(compiler):
+    body = "x[0] = cuda_device::convert::cvt_rn_satfinite_e4m3x2_f32(x[0] as f32, 1.0);"
+    source = f"#[cuda_device::kernel]\npub fn k(x: &mut [u16]) {{\n    {body}\n}}"
+    assert not nvidia.ptxas_errors(rk.compile(source, compiler, "sm_90").k.ptx, "sm_90")
+    with pytest.raises(rk.CompileError, match='arch="sm_89"') as caught:
+        rk.compile(source, compiler, "sm_80")
+    assert caught.value.diagnostics[0].line == 3
 
 
 def test_every_item_has_help():

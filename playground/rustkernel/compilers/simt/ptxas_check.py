@@ -13,17 +13,21 @@ from rustkernel.toolchain import nvidia
 
 # ptxas is slow, so it runs only if the source has inline assembly, or an operation that older GPUs lack.
 _MAY_BE_INVALID = re.compile(r"asm\s*!|redux_sync|elect|bf16")
-_RECENT_INSTRUCTION = re.compile(r"\b(?:wgmma|setmaxnreg|mbarrier|cp\.async|mma|(?:ld|st|mov)matrix|mapa)\.|cluster")
+RECENT_INSTRUCTION = re.compile(
+    r"\b(?:wgmma|setmaxnreg|mbarrier|cp|mma|(?:ld|st|mov)matrix|mapa|griddepcontrol|fence\.proxy)\.|cluster|\.tensormap\b"
+    r"|\btensormap\.|\.(?:relu|xorsign|tf32|bf16|e4m3|e5m2|f32x2|[su]16x2)|\b(?:min|max)[.\w]*\.f16|\bcvt\.\w+\.f16x2"
+)
+"""Finds an instruction of the device API that sm_75, or the PTX version that LLVM writes, may lack."""
 _NEEDS_VERSION = re.compile(r"requires PTX ISA \.version (\d+\.\d+) or later")
 # Each of these has instructions that the one before it lacks.
-_MILESTONES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_120a")
+_MILESTONES = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_120a")
 
 
 def validate(module: Module, crate: Crate) -> str:
     """Raises if ptxas rejects the PTX. Returns its text, with a later `.version` if an instruction needs one."""
     sources = [*crate.texts, *crate.included_files().values()]
     ptx = ptx_syntax.write(module)
-    is_doubtful = any(map(_MAY_BE_INVALID.search, sources)) or _RECENT_INSTRUCTION.search(ptx)
+    is_doubtful = any(map(_MAY_BE_INVALID.search, sources)) or RECENT_INSTRUCTION.search(ptx)
     # The debugger's markers are not PTX, and only the simulator runs them.
     if not is_doubtful or crate.request.stepping or not nvidia.find(nvidia.PTXAS):
         return ptx
