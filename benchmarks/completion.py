@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any
 
+import psutil
 from jupyter_client.manager import KernelManager
 from pairs import read, seconds
 
@@ -34,6 +35,12 @@ def ask(client: Any, request: str, source: str, typed: str) -> None:
     assert reply.get("matches") or reply.get("found"), typed
 
 
+def processor_seconds(kernel: int) -> float:
+    """Returns the CPU time of a kernel and of its rust-analyzers, which other load on the machine hardly changes."""
+    process = psutil.Process(kernel)
+    return float(sum(sum(member.cpu_times()[:2]) for member in [process, *process.children()]))
+
+
 def measure(title: str, program: str, loading_seconds: float) -> None:
     manager: Any = KernelManager()
     manager.kernel_spec.argv[0] = sys.executable
@@ -47,9 +54,11 @@ def measure(title: str, program: str, loading_seconds: float) -> None:
         print(f"{title}, the first Tab: {duration(first_times[0])}")
         time.sleep(loading_seconds)
         for name, case in CASES.items():
+            before = processor_seconds(manager.provisioner.pid)
             times = [seconds(functools.partial(ask, client, *case)) for _ in range(ROUNDS)]
             median, worst = duration(statistics.median(times)), duration(max(times))
-            print(f"{title}, {name}: {median}, at worst {worst}; target within 200 ms")
+            used = duration((processor_seconds(manager.provisioner.pid) - before) / ROUNDS)
+            print(f"{title}, {name}: {median}, at worst {worst}, using {used} of CPU; target within 200 ms")
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)

@@ -88,7 +88,10 @@ def _setup(arguments: argparse.Namespace) -> int:
     if not arguments.part and not tile.missing_packages():
         tile.find_or_build(rust.find_or_install())
     for library in libraries.available().values():
-        indexer.build(library)
+        try:
+            indexer.build(library)
+        except Error as error:
+            print(f"rustkernel: cells will work, but Tab will not complete {library.title}. {error}", file=sys.stderr)
     return _doctor(arguments)
 
 

@@ -97,11 +97,12 @@ def _without_statement(place: Cursor) -> str:
 
 def _merge(module: Item, other: Item) -> None:
     """Adds another reading of a module to this one."""
+    inner_modules, added = {own.name: own for own in module.members if own.kind == "module"}, []
     for member in other.members:
-        same = (own for own in module.members if own.kind == member.kind == "module" and own.name == member.name)
-        if existing := next(same, None):
-            _merge(existing, member)
+        if member.kind == "module" and member.name in inner_modules:
+            _merge(inner_modules[member.name], member)
         else:
             member.parent = module
-            # The complete declaration goes before one that was cut off at the cursor.
-            module.members.insert(0, member)
+            added.append(member)
+    # A complete declaration goes before the one that was cut off at the cursor.
+    module.members[:0] = added

@@ -47,8 +47,8 @@ class Inference:
         """Returns what a path means. It may end in an associated item, as `f32::MAX` does."""
         owner_path, _, name = re.sub(r"::\s*<[^:]*>$", "", path).rpartition("::")
         owner = self.read_type(owner_path.replace("::<", "<"))
-        members = [member for member in self.types.members(owner) if member.item.name == name] if owner else []
-        return members[:1] or [Member(item, {}) for item in self.types.names.resolve(path, self.scope)]
+        members = self.types.member(owner, name)
+        return members or [Member(item, {}) for item in self.types.names.resolve(path, self.scope)]
 
     def of(self, expression: Node | None) -> Type | None:
         """Returns an expression's type."""
@@ -150,7 +150,7 @@ class Inference:
             callee, written = callee.children[0], tree.children(tree.field(callee, "type_arguments"))
         if callee.type == "field_expression":
             receiver, name = self.of(tree.field(callee, "value")), tree.text(tree.field(callee, "field"))
-            found = [member for member in self.types.members(receiver) if member.item.name == name] if receiver else []
+            found = self.types.member(receiver, name)
         else:
             found = [member for member in self.at_path(tree.text(callee)) if member.item.kind != "module"]
         if not found:

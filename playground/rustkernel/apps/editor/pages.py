@@ -73,5 +73,7 @@ def prose(text: str, is_markdown: bool) -> str:
         # Outside code, a notebook would read these two characters as HTML and as mathematics.
         return match[1] or match[2] or ({"<": "&lt;", "$": "\\\\$"}[match[3]] if is_markdown else match[3])
 
+    # `core` writes powers and a few symbols as HTML.
+    text = re.sub(r"<sup>(.*?)</sup>", r"^(\1)", text).replace("&nbsp;", " ").replace("&minus;", "-")
     text = _INLINE.sub(rewrite, _LINK_DEFINITION.sub("", text))
     return re.sub(r"(?m)^#+ (.*)\n*", r"**\1**\n\n" if is_markdown else r"\1:\n", text)

@@ -4,6 +4,7 @@ A reference counts as the type that it refers to, since `.` looks through it. No
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -42,7 +43,10 @@ class Member(NamedTuple):
 class Types:
     def __init__(self, resolver: Names) -> None:
         self.names = resolver
+        self._resolve = functools.cache(resolver.resolve)
         self._depth = 0
+        # The cache is for the indexed crates. A cell is read anew for each request.
+        self._own_impls = _impls_by_type.__wrapped__(resolver.own)
         self._impls: dict[Type, list[Member]] = {}
 
     def read(self, text: str, scope: Item, bindings: Bindings) -> Type | None:
@@ -81,6 +85,11 @@ class Types:
                 if implemented and implemented not in seen and (not scope or self._is_imported(implemented, scope)):
                     seen.add(implemented)
                     yield from (Member(item, {"Self": bindings["Self"]}) for item in implemented.members)
+
+    def member(self, value: Type | None, name: str) -> list[Member]:
+        """Returns the first associated item that has this name, if there is one."""
+        named = (member for member in self.members(value) if member.item.name == name) if value else ()
+        return list(itertools.islice(named, 1))
 
     def associated(self, value: Type | None, name: str, trait: str = "") -> Type | None:
         """Returns an associated type, such as an iterator's `Item`."""
@@ -158,8 +167,7 @@ class Types:
     def _candidates(self, name: str) -> list[Item]:
         # The order is that of the completions, in which the GPU's own methods come before `core`'s.
         crates = sorted(dict.fromkeys(self.names.crates.values()), key=lambda crate: crate.name == "core")
-        own = _impls_by_type.__wrapped__(self.names.own)
-        return [impl for grouped in (own, *map(_impls_by_type, crates)) for impl in grouped.get(name, ())]
+        return [impl for grouped in (self._own_impls, *map(_impls_by_type, crates)) for impl in grouped.get(name, ())]
 
     def _supertraits(self, item: Item) -> list[Item]:
         traits = [item] if item.kind in ("trait", "generic") else []
@@ -169,11 +177,11 @@ class Types:
         return traits
 
     def _trait(self, impl: Item) -> Item | None:
-        found = self.names.resolve(impl.traits[0], impl) if impl.traits else []
+        found = self._resolve(impl.traits[0].partition("<")[0], impl.parent) if impl.traits and impl.parent else []
         return next((item for item in found if item.kind == "trait"), None)
 
     def _is_imported(self, trait: Item, scope: Item) -> bool:
-        return trait in self.names.resolve(trait.name, scope)
+        return trait in self._resolve(trait.name, scope)
 
 
 def bind(value: Type) -> dict[str, Type | None]:
