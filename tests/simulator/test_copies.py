@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import rustkernel as rk
+from rustkernel.simulator import sampling
+from rustkernel.simulator.grid import Grid
 from support import hopper, line_of, poison
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -300,3 +302,15 @@ def test_repeated_handovers_get_the_brute_force_verdict(uses_mbarriers):
         else:
             assert not verdicts[-1], steps
     assert 5 < sum(verdicts) < 20
+
+
+def test_a_sample_of_a_launch_has_whole_clusters():
+    workload, grid = (
+        sampling.Workload(4800, 1024, are_blocks_independent=True),
+        Grid((40, 30, 4), (1024, 1, 1), (2, 1, 2)),
+    )
+    strata = sampling.whole_clusters(sampling.sample(1 << 20)(workload), grid)
+    blocks = np.concatenate([stratum.blocks for stratum in strata])
+    assert len(set(blocks)) == len(blocks) < 400
+    assert (blocks.reshape(-1, 4) - blocks[::4, None] == [0, 1, 1200, 1201]).all()
+    assert sum(len(stratum.blocks) * stratum.scale for stratum in strata) == pytest.approx(4800)

@@ -133,6 +133,11 @@ class Batch:
         self._channel_count += count
         return self._channel_count - count
 
+    def has_exited(self, blocks: Array) -> Array:
+        """Returns whether every thread of each of these blocks has exited."""
+        is_running: Array = self.is_alive.any(1)
+        return ~is_running[blocks]
+
     def block_index(self, block: int) -> Triple:
         """Returns the index in the grid of a block of the batch."""
         return self.monitor.coordinates(int(block) * self.threads_per_block)[0]

@@ -59,7 +59,7 @@ def require_running(group: Group, instruction: Instruction, lanes: Array, owners
     if not (remote := np.flatnonzero(owners != lanes // batch.threads_per_block)).size:
         return
     lanes, owners, monitor = lanes[remote], owners[remote], batch.monitor
-    if (has_exited := ~batch.is_alive.any(1)[owners]).any():
+    if (has_exited := batch.has_exited(owners)).any():
         lane, owner = int(lanes[has_exited.argmax()]), int(owners[has_exited.argmax()])
         message = f"this thread uses the shared memory of block {batch.block_index(owner)}, which has exited"
         raise monitor.fault(MemoryFault, message, place, lane, EXITED_HINT)

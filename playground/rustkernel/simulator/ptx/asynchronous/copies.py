@@ -56,7 +56,7 @@ class Destination:
         if self._read_mask:
             positions, ranks = self._receivers(group)
             signals, sizes = Units(positions, signals.pointers[positions], ranks), sizes[positions]
-            starts = np.searchsorted(units.positions, np.arange(group.lanes.size + 1))
+            starts: Array = np.searchsorted(units.positions, np.arange(group.lanes.size + 1))
             copies, steps = ragged_range(np.diff(starts)[positions])
             chosen = starts[positions][copies] + steps
             units, values = units.take(chosen)._replace(ranks=ranks[copies]), values[chosen]
@@ -72,7 +72,7 @@ class Destination:
                 raise BadAccess(message, "Map the destination and the mbarrier to the same rank.", position)
         accesses = [(write, copies[write.span.chosen]) for write in writes]
         if source:
-            first_copies = np.searchsorted(signals.positions, source.positions)
+            first_copies: Array = np.searchsorted(signals.positions, source.positions)
             accesses = [*((read, first_copies[read.span.chosen]) for read in reads), *accesses]
         transfers.signal(accesses, selection, sizes)
 

@@ -118,7 +118,7 @@ class Mbarriers:
         phases, waiting = np.zeros(len(counts), np.int64), np.argsort(selection.numbers, kind="stable")
         while waiting.size:
             queue, totals = selection.take(waiting), counts[waiting].cumsum()
-            starts = np.searchsorted(queue.numbers, queue.numbers)
+            starts: Array = np.searchsorted(queue.numbers, queue.numbers)
             fits = totals - (totals - counts[waiting])[starts] <= queue.each("pending")
             if not fits[starts].all():
                 raise self._excess_arrival(queue.take(starts[~fits[starts]]))

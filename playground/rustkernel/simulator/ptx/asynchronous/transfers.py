@@ -174,7 +174,7 @@ class Transfers:
 
     def _require_running(self, selection: Selection) -> None:
         batch, owners = self._batch, selection.each("block")
-        is_lost = (owners != selection.lanes // batch.threads_per_block) & ~batch.is_alive.any(1)[owners]
+        is_lost = (owners != selection.lanes // batch.threads_per_block) & batch.has_exited(owners)
         if is_lost.any():
             owner, lane = owners[is_lost][0], int(selection.lanes[is_lost][0])
             message = f"block {batch.block_index(owner)} exits while this copy is still writing to its shared memory"
