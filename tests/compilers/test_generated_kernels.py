@@ -80,3 +80,11 @@ def test_a_broken_pass_is_caught(request, monkeypatch, broken_pass, symptom):
 @pytest.mark.parametrize("first_seed", range(1000, 3000, 50))
 def test_many_generated_kernels_agree_with_the_host(first_seed):
     assert_agreement(Batch(range(first_seed, first_seed + 50), ARCH), "sim")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_seed", range(3000, 3200, 50))
+def test_generated_kernels_overflow_where_the_host_does(first_seed):
+    kernels = Batch(range(first_seed, first_seed + 50), ARCH, debug=True)
+    assert not "\n\n".join(kernels.failures("sim"))
+    assert kernels.counts["in bounds"] > 50
