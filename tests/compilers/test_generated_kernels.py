@@ -5,7 +5,8 @@ import pytest
 
 import rustkernel as rk
 from rustkernel.compilers.rustc.llvm import backend, helper, passes
-from rustkernel.compilers.rustc.llvm.ir import Builder
+from rustkernel.compilers.rustc.llvm.edits.preconditions import Precondition
+from rustkernel.compilers.rustc.llvm.ir import Builder, Value
 from safe_kernels import generator
 from safe_kernels.comparison import Batch
 from support import ARCH
@@ -58,6 +59,27 @@ def widen_without_the_sign(module):
         cast.replace_with(Builder.before(cast).cast("zext", cast.operands[0], cast.type))
 
 
+@pytest.fixture
+def rebuild(request, monkeypatch):
+    """Gives a function that compiles the quick batch again, with any patches to the passes, and yields its failures."""
+    kernels = copy.copy(batch(0, 30))
+    request.getfixturevalue("empty_cache")
+    # The helper process would not see the patches.
+    monkeypatch.setattr(helper.Helper, "run", lambda self, job, dump: backend.generate(self.library, job, dump))
+
+    def failures():
+        kernels.module = rk.compile(kernels.source, "rustc", ARCH)
+        return kernels.failures("sim")
+
+    return failures
+
+
+def test_hoisting_checks_without_their_precondition_is_caught(rebuild, monkeypatch):
+    monkeypatch.setattr(Precondition, "test", lambda self: Value.integer(self.loop.header.context.integer(1), 1))
+    assert any("MemoryFault" in report for report in rebuild())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("broken_pass", "symptom"),
     [
@@ -66,14 +88,10 @@ def widen_without_the_sign(module):
         (widen_without_the_sign, "but the index is 4294967"),
     ],
 )
-def test_a_broken_pass_is_caught(request, monkeypatch, broken_pass, symptom):
-    kernels, ordered = copy.copy(batch(0, 30)), passes.ordered
-    request.getfixturevalue("empty_cache")
+def test_a_broken_pass_is_caught(rebuild, monkeypatch, broken_pass, symptom):
+    ordered = passes.ordered
     monkeypatch.setattr(passes, "ordered", lambda *arguments: ordered(*arguments) | {"broken": broken_pass})
-    # The helper process would not see that pass.
-    monkeypatch.setattr(helper.Helper, "run", lambda self, job, dump: backend.generate(self.library, job, dump))
-    kernels.module = rk.compile(kernels.source, "rustc", ARCH)
-    assert any(symptom in report for report in kernels.failures("sim"))
+    assert any(symptom in report for report in rebuild())
 
 
 @pytest.mark.slow
