@@ -124,9 +124,10 @@ RULES = (
     Rule("", _declaration, SYNTAX_ERROR, before=rf"(?:^|[;{{])\s*(?P<type>{any_of(TYPES)}) +", at=r"(?P<name>\w+)"),
     Rule("E0425", _range, at="range", after=r"\(", overrules=True),
     Rule(
-        "E0425 E0412",
+        "E0425 E0412 E0573",
         lambda error, _: f"Rust calls this type `{TYPES[error.at]}`",
-        "^cannot find type",
+        # `use cuda_device::*` brings in modules that are named `float` and `int`.
+        "^cannot find type|^expected type, found module",
         at=any_of(name for name in TYPES if re.search(r"\d|_", name)),
         overrules=True,
     ),

@@ -266,7 +266,13 @@ RULES = (
         at="pi|inf|nan",
         overrules=True,
     ),
-    Rule("E0425", _conversion, "^cannot find function", at=rf"(?P<name>{any_of(TYPES)})", overrules=True),
+    Rule(
+        "E0423 E0425",
+        _conversion,
+        "^cannot find function|^expected function, found module",
+        at=rf"(?P<name>{any_of(TYPES)})",
+        overrules=True,
+    ),
     Rule("E0425", _conversion, at=_MODULES, after=rf"\.(?P<name>{any_of(TYPES)})\(", overrules=True),
     Rule(
         "",
