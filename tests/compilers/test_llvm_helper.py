@@ -100,13 +100,13 @@ def test_passes_are_dumped_even_if_the_cache_has_the_module(monkeypatch, capsys)
 
 
 def test_a_module_without_a_pass_says_so_and_has_its_own_cache_entry(monkeypatch):
-    source = "#[cuda_device::kernel] fn k(x: &mut [f32]) { x[0] = x[1] * x[2] + x[3] }"
+    source = "#[cuda_device::kernel] fn k(x: &mut [f32]) { x[0] = x[1] - x[2] * x[3] }"
     with monkeypatch.context() as patch:
-        patch.setenv("RUSTKERNEL_DISABLE_PASSES", "optimise")
-        slow = rk.compile(source)
+        patch.setenv("RUSTKERNEL_DISABLE_PASSES", "fma")
+        partial = rk.compile(source)
     usual = rk.compile(source)
-    assert ("without optimise" in repr(slow), "without" in repr(usual), usual.cached) == (True, False, False)
-    assert len(slow.k.ptx) > len(usual.k.ptx)
+    assert ("without fma" in repr(partial), "without" in repr(usual), usual.cached) == (True, False, False)
+    assert ("fma.rn" in partial.k.ptx, "fma.rn" in usual.k.ptx) == (False, True)
 
 
 @pytest.mark.parametrize("setting", ["RUSTKERNEL_DUMP_PASSES", "RUSTKERNEL_DISABLE_PASSES"])
