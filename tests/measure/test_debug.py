@@ -237,7 +237,7 @@ def test_a_panic_says_how_to_open_the_debugger_at_its_step(device):
     with pytest.raises(rk.KernelPanic) as caught:
         gather(*args)
     module = build("debugged")
-    for recording in (follow_advice(caught.value, args, gather=module.gather, kernel=gather), gather.debug(*args)):
+    for recording in (follow_advice(caught.value, args, gather=module.gather), gather.debug(*args)):
         cursor, fault = cursor_of(recording), recording.fault
         assert (type(fault), fault.block, fault.thread, fault.line) == (
             rk.KernelPanic,

@@ -252,6 +252,8 @@ class Observer:
 
     handlers: ClassVar[tuple[str, ...]] = ()
     """The names of the methods that the class overrides, which are its subscriptions."""
+    ptx_ops: ClassVar[frozenset[str] | None] = None
+    """The only PTX ops, such as `ld`, that `on_instruction` needs. It may be called for others too."""
 
     def __init_subclass__(cls) -> None:
         events = (name for name in vars(Observer) if name.startswith("on_"))
@@ -339,6 +341,9 @@ class Subscribers:
         self.on_completion: list[Callable[[CompletionEvent], None]] = []
         self.on_matrix: list[Callable[[MatrixEvent], None]] = []
         self._access_observers: list[Observer] = []
+        needs = [observer.ptx_ops for observer in observers if "on_instruction" in observer.handlers]
+        self.ptx_ops = None if None in needs else frozenset[str]().union(*filter(None, needs))
+        """The PTX ops for which an instruction event is needed, or None if it is for all."""
         for observer in observers:
             for name in observer.handlers:
                 if name == "on_access":

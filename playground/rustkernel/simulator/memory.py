@@ -100,9 +100,13 @@ class Memory:
         This is the fast path. It returns None if the accesses are in several regions or if any may be bad, and the
         caller must then use `split_by_region`.
         """
-        region = self.nearest((pointers.item(0) + shift) % 2**64)
+        region = self.nearest(first := (pointers.item(0) + shift) % 2**64)
         if region.size < size or not region.permits(size, space, write):
             return None
+        if pointers.size == 1:
+            offset = first - region.base + region.lead
+            is_allowed = 0 <= first - region.base <= region.size - size and not offset % size
+            return (region, np.array(offset, ndmin=pointers.ndim)) if is_allowed else None
         # An address below the region wraps around, so one comparison covers both ends.
         offsets = pointers + np.uint64((shift - region.base) % 2**64)
         if np.maximum.reduce(offsets, None) > region.size - size:

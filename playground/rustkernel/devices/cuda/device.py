@@ -111,7 +111,7 @@ class CudaDevice(StreamDevice):
                 kernel.start(uploaded, stream)
                 stop.record(stream)
                 watchdog.wait(stop, kernel.module)
-            printed, fault = _collect_reports(kernel.module)
+            printed, fault = _collect_reports(kernel.module, launch.kernel_expression)
             _download(uploaded, launch)
             return Outcome(printed + "".join(lines), fault, cupy.cuda.get_elapsed_time(start, stop) / 1000)
 
@@ -206,10 +206,10 @@ def _catching_driver_output(kernel: CudaKernel) -> Iterator[list[str]]:
         raise context.explain(error, activity, kernel.module.artifact, lines) from None
 
 
-def _collect_reports(module: CudaModule) -> tuple[str, KernelFault | None]:
-    """Reads and clears a module's print log and panic record."""
+def _collect_reports(module: CudaModule, kernel: str = "") -> tuple[str, KernelFault | None]:
+    """Reads and clears a module's print log and panic record. `kernel` is the Python for the kernel, if one has run."""
     printed, fault = reports.collect(module.artifact, module)
-    return printed, fault and faults.explain(fault, module.artifact, faults.UNHARMED)
+    return printed, fault and faults.explain(fault, module.artifact, faults.UNHARMED, kernel)
 
 
 def _current_stream(launch: Launch) -> Any:

@@ -82,6 +82,7 @@ class DebugLaunch:
         if 0 in launch.grid:
             raise ArgumentError(f"{launch.signature.name}: this launch has no blocks, so there is nothing to debug.")
         self._artifact = _build_with_markers(launch)
+        self._module = LoadedModule(self._artifact)
         copies = {buffer: arrays.copy(arrays.to_host(buffer.array)) for buffer in launch.buffers}
         self.launch = launch.with_arrays(copies)
         self._statics, self._block_count = _Statics(launch.artifact), math.prod(launch.grid)
@@ -170,9 +171,11 @@ class DebugLaunch:
 
         recorder = (TileRecorder if self._artifact.tile else PtxRecorder)(self._artifact, block)
         writes = LastWrites(block, lambda: recorder.journal.step_count)
-        launch = _with_code(_limited(self.launch, seconds), self._artifact)
+        launch = _with_code(_limited(self.launch, seconds), self._module)
         observers = [self._statics, recorder, writes, *([StopAfterWrite(recorder, *last_write)] if last_write else [])]
-        outcome = devices.simulator().run(launch, observers, choose if is_alone else None, policy)
+        # A started launch has its own copies of the statics, which the timeline goes on to use.
+        with devices.simulator().restoring_statics(launch):
+            outcome = devices.simulator().start(launch, observers, choose if is_alone else None, policy).finish()
         recorder.journal.close()
         return recorder, writes, outcome
 
@@ -227,14 +230,14 @@ def _limited(launch: Launch, seconds: float | None) -> Launch:
     return dataclasses.replace(launch.copy(), config=launch.config._replace(timeout=seconds))
 
 
-def _with_code(launch: Launch, artifact: Artifact) -> Launch:
+def _with_code(launch: Launch, module: LoadedModule) -> Launch:
     """Returns a launch with the code of another build. Each build of a kernel takes the same parameters."""
-    own = launch.signature
+    own, artifact = launch.signature, module.artifact
     other = artifact.signatures[0]
     if not artifact.request.instance:
         other = next(signature for signature in artifact.signatures if signature.name == own.name)
     by_name = {constant.name: launch.constants[symbol] for symbol, constant in own.constants}
     constants = {symbol: by_name[constant.name] for symbol, constant in other.constants if constant.name in by_name}
     signature = dataclasses.replace(own, symbol=other.symbol)
-    kernel = LoadedKernel(LoadedModule(artifact), signature, launch.kernel.codes, launch.kernel.scalars)
+    kernel = LoadedKernel(module, signature, launch.kernel.codes, launch.kernel.scalars)
     return dataclasses.replace(launch, kernel=kernel, constants=constants)

@@ -65,6 +65,8 @@ class Change:
 
     @property
     def size(self) -> int:
+        if isinstance(self.key, slice):
+            return _CHANGE_BYTES + int(self.other.nbytes)
         parts = (self.key, self.threads, *(self.other if isinstance(self.other, tuple) else (self.other,)))
         return _CHANGE_BYTES + sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
 

@@ -13,6 +13,8 @@ from rustkernel.simulator.monitor import Halt
 from rustkernel.simulator.observers.journal import Change, Frame, Journal
 from rustkernel.simulator.regions import Array, Region
 
+_CELL_TYPES = {size: np.dtype(f"u{size}" if size <= 8 else f"V{size}") for size in (1, 2, 4, 8, 16)}
+
 
 class Recorder(Observer):
     """Records one block, and ends the launch once that block's batch has run, so that memory stays as it left it.
@@ -58,7 +60,7 @@ class Recorder(Observer):
         self.reads_global_atomics |= mode.is_atomic_read and region.space == "global"
         if not mode.kind.writes:
             return
-        cells = region.view(np.dtype(f"u{mode.size}"))
+        cells = region.view(_CELL_TYPES[mode.size])
         width, first_lane, flat = cells.shape[1], self.row * self._count, cells.reshape(-1)
         # Most writes are to a variable that has the same offset in every thread's stack.
         if region.space == "local" and event.offsets.size == 1 and self._is_alone and event.lanes.size == self._count:
@@ -102,11 +104,14 @@ class Recorder(Observer):
     def _step(self, threads: Array, statement: int) -> None:
         # A statement's code may have several markers, and a thread may pass more than one of them.
         position = self._position_numbers[statement]
-        if not (threads := threads[self._position_of[threads] != position]).size:
-            return
+        where = slice(None) if len(threads) == self._count else threads
+        if np.count_nonzero(is_repeat := self._position_of[where] == position):
+            where = threads = threads[~is_repeat]
+            if not threads.size:
+                return
         frame = self._frame_of[threads[0]]
-        self._step_of[threads] = self.journal.add_step(statement, frame, self._mask(threads))
-        self._position_of[threads] = position
+        self._step_of[where] = self.journal.add_step(statement, frame, self._mask(threads))
+        self._position_of[where] = position
         if self._table.statements[statement].kind == "return":
             self._leave(threads, frame)
 
@@ -151,13 +156,15 @@ class StopAfterWrite(Observer):
 class PtxRecorder(Recorder):
     """The variables are in local memory, so the journal's changes to memory cover them too."""
 
+    ptx_ops = frozenset({"debug", "brkpt", "bar", "barrier"})
+
     def on_launch(self, event: LaunchEvent) -> None:
         super().on_launch(event)
         self._addresses: dict[int, int] = {}
 
     def on_instruction(self, event: InstructionEvent) -> None:
         instruction: Any = event.instruction
-        if instruction.op not in ("debug", "brkpt", "bar", "barrier"):
+        if instruction.op not in self.ptx_ops:
             return
         threads, first = self._own_threads(event)
         if not threads.size:

@@ -43,6 +43,11 @@ def _load(form: Form, code: Code) -> Action:
             for component, write in enumerate(writers):
                 write(group, copies.take(index + component if component else index, axis=1))
             return
+        if _is_one_stack_slot(group, parts[0]):
+            slots, slot = region.view(memory_operand.dtype), offsets.item() // memory_operand.dtype.itemsize
+            for component, write in enumerate(writers):
+                write(group, group.shaped(slots[:, slot + component].copy()))
+            return
         sources = [(part.region.view(memory_operand.dtype), memory_operand.index(group, part)) for part in parts]
         for component, write in enumerate(writers):
             values = [data.take(index + component if component else index) for data, index in sources]
@@ -61,6 +66,11 @@ def _store(form: Form, code: Code) -> Action:
         values = [read(group) for read in readers]
         group.batch.changes += 1
         for part in memory_operand.parts(group, values):
+            if _is_one_stack_slot(group, part) and not (group.registers.taints or group.batch.spills):
+                slots = part.region.view(memory_operand.dtype).reshape(*group.lanes.shape, -1)
+                for slot, value in enumerate(values, part.offsets.item() // memory_operand.dtype.itemsize):
+                    slots[..., slot] = value
+                return
             data, index = part.region.view(memory_operand.dtype).reshape(-1), memory_operand.index(group, part)
             for component, value in enumerate(values):
                 if group.registers.taints or group.batch.spills:
@@ -69,6 +79,11 @@ def _store(form: Form, code: Code) -> Action:
                 data[indices] = value
 
     return store
+
+
+def _is_one_stack_slot(group: Group, part: Part) -> bool:
+    """Whether every thread of the batch accesses the same place in its own stack, which needs no index for each."""
+    return part.region.space == "local" and group.is_whole and part.positions is None and part.offsets.size == 1
 
 
 @builds(TABLE, "atom", "red")

@@ -162,7 +162,7 @@ class _Scheduler:
     def _execute(self, group: Group, block: BasicBlock) -> Pauses:
         """Runs one basic block, and schedules whatever follows it."""
         code, registers, instruction = group.frame.code, group.registers, block.end
-        monitor, is_observed = self._monitor, bool(self._subscribers.on_instruction)
+        monitor, observed_ops = self._monitor, self._subscribers.ptx_ops
         self._batch.clock += 1
         if block.places:
             monitor.watchdog.place = block.places[-1]
@@ -182,14 +182,14 @@ class _Scheduler:
                     self._decoded.conditionals.leave(group, block)
             for action, action_with_taint, instruction, dead in steps:
                 (action_with_taint if taints else action)(group)
-                if is_observed:
+                if observed_ops is None or instruction.op in observed_ops:
                     yield from monitor.publish_instruction(_PtxInstructionEvent(instruction, group))
                 for name in dead:
                     registers.pop(name, None)
                     if taints:
                         taints.pop(name, None)
             instruction = block.end
-            if is_observed and instruction:
+            if instruction and (observed_ops is None or instruction.op in observed_ops):
                 yield from monitor.publish_instruction(_PtxInstructionEvent(instruction, group))
             for on_basic_block in self._subscribers.on_basic_block:
                 on_basic_block(BasicBlockEvent(block.instructions, group.lanes))

@@ -44,7 +44,8 @@ def ordered(job: Job, output: Output) -> dict[str, Pass]:
     # The markers keep the user's own code unoptimised. A few of LLVM's passes still remove the layers of library code.
     markers = partial(stepping.add_markers, cells=job.request.cells, output=output)
     passes = {name: run for name, run in passes.items() if name not in FOR_SPEED}
-    return {"stepping": markers, **passes, "optimise": _llvm("default<O1>", unroll=False)}
+    optimise = _llvm("default<O1>,function(gvn,instcombine<no-verify-fixpoint>)", unroll=False)
+    return {"stepping": markers, **passes, "optimise": optimise}
 
 
 def _ordinary(job: Job, output: Output) -> dict[str, Pass]:

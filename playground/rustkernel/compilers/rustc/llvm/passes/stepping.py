@@ -21,6 +21,8 @@ from rustkernel.model.debug_table import UNASSIGNED_BYTE, DebugTable, SharedArra
 from rustkernel.syntax import statements, tree
 
 _LIFETIME_START, _LIFETIMES = "llvm.lifetime.start", "llvm.lifetime."
+# `memory(read, inaccessiblemem: readwrite)`. Each store must come before the marker, but LLVM need not load it again.
+_ONLY_READS = 0b01_01_11_01
 
 
 class _Stop(NamedTuple):
@@ -45,6 +47,9 @@ class _Local(NamedTuple):
 
 def add_markers(module: Module, cells: Sequence[Cell], output: Output) -> None:
     """Runs on rustc's IR, before any other pass."""
+    # An unrolled loop takes the simulator longer to decode than it saves.
+    for hint in module.calls_of("__rustkernel_unroll"):
+        hint.erase()
     output.debug_table = _Marker(module, cells).run()
     module.run_passes("strip-nonlinetable-debuginfo")
     for parameter in (parameter for function in module.definitions for parameter in function.parameters):
@@ -152,6 +157,8 @@ class _Marker:
 def _mark(builder: Builder, text: str, *addresses: Value) -> None:
     call = builder.assembly(text, ",".join([*("l" for _ in addresses), "~{memory}"]), *addresses)
     call.attributes.add("nomerge")
+    if not addresses:
+        call.attributes.add("memory", _ONLY_READS)
     # Without this, LLVM may copy a marker into both arms of a branch, and threads would pass it apart.
     call.attributes.add("convergent")
 
