@@ -24,7 +24,7 @@ def floats(*shape: int) -> Any:
 
 
 def cases() -> Iterator[Case]:
-    counts, a, b, c = _random.integers(0, 256, 5000, np.uint32), *floats(3, 128, 128)
+    counts, (a, b, c) = _random.integers(0, 256, 5000, np.uint32), floats(3, 128, 128)
     yield "saxpy", lambda m: m.saxpy, (2.0, *floats(3, 1000))
     yield "saxpy_wide", lambda m: m.saxpy_wide, (2.0, *floats(3, 1000))
     yield "mandelbrot", lambda m: m.mandelbrot, (-0.5, 0.0, 3.0, 200, np.zeros((192, 192), np.uint32))

@@ -17,6 +17,8 @@ from rustkernel.model.signature import Signature
 
 UNNAMED = "cell"
 """The name of a cell that the user has not named."""
+UNNAMED_STATIC = "a static"
+"""The name of a static whose compiler has not kept the name that it has in the source."""
 
 # A path may start with `..`, for which the build makes room.
 _SAFE_PATH = re.compile(r"(\.\./){0,64}(?!\.\.?(/|\Z))[^/\0][^\0]*")

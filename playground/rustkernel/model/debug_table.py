@@ -3,6 +3,7 @@
 Such a build has markers in its code, which refer to the entries of a `DebugTable` by index:
 
 - `variable` gives the address of a variable's stack slot in PTX, and a variable's new value in Tile IR.
+- `array` keeps a shared array in PTX that nothing reads.
 - `enter` starts a call of a function. In PTX it follows the `variable` markers of that function.
 - `step` comes before a statement.
 """

@@ -72,8 +72,10 @@ class TypeTable:
         return as_kind("struct", members=members)
 
     def _member(self, node: DebugNode) -> Member:
-        # The fields of a tuple are named `__0`, `__1` and so on.
-        return Member(re.sub(r"^__(?=\d+$)", "", node.name), node.bytes("offset"), self.number(node["baseType"]))
+        # The fields of a tuple are named `__0`, `__1` and so on, and a closure's references `_ref__name`.
+        return Member(
+            re.sub(r"^__(?=\d+$)|^_ref__", "", node.name), node.bytes("offset"), self.number(node["baseType"])
+        )
 
 
 def _tag(text: str, size: int) -> int | None:

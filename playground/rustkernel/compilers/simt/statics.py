@@ -9,7 +9,7 @@ from tree_sitter import Node
 from rustkernel.compilers.simt import mangling
 from rustkernel.compilers.simt.layouts import Layouts
 from rustkernel.isa import ptx
-from rustkernel.model.artifact import Static
+from rustkernel.model.artifact import UNNAMED_STATIC, Static
 from rustkernel.syntax import constants, tree, types
 from rustkernel.syntax.scopes import Scope, Unreadable
 
@@ -57,7 +57,7 @@ def _describe_variable(
             if tree.name(item) == name or (is_numbered and "SharedArray" not in tree.text(tree.field(item, "type")))
             for candidate in _candidate_from_source(variable, item, scope)
         }
-    return candidates.pop() if len(candidates) == 1 else Static(variable.name, "a static" if is_numbered else name)
+    return candidates.pop() if len(candidates) == 1 else Static(variable.name, UNNAMED_STATIC if is_numbered else name)
 
 
 def _candidate_from_source(variable: ptx.Variable, item: Node, scope: Scope) -> Iterator[Static]:

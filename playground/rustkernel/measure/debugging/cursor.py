@@ -115,7 +115,7 @@ class Cursor:
         if position is None:
             self.to_start()
             where = f" on {self._describe_line(write.place.cell, write.place.line)}" if write.place else ""
-            self.message = f"This thread wrote `{label}`{where}, in a step that was dropped."
+            self.message = f"This thread wrote `{label}`{where}, in a step that the recording does not hold."
         else:
             timeline.journal.seek(write.step - timeline.journal.dropped_steps)
             value = values.text(array.read(np.array(array.offsets(self.element[1]))))

@@ -108,8 +108,8 @@ def _choose_statements(timeline: Timeline, name: str, cells: Sequence[int], line
             innermost = max(found.line for found in on_line.values())
             on_line = {number: found for number, found in on_line.items() if found.line == innermost}
             # In a loop that is all on one line, each run of the body counts, and not the last test of the heading.
-            for is_left_out in (lambda found: found.kind == "return", lambda found: found.kind == "loop"):
-                on_line = {number: found for number, found in on_line.items() if not is_left_out(found)} or on_line
+            for kind in ("return", "loop"):
+                on_line = {number: found for number, found in on_line.items() if found.kind != kind} or on_line
             return set(on_line)
     where, kernel = describe_line(timeline.artifact.request.cells, cells[0], line), timeline.launch.signature.name
     if not has_statement and _is_dead_code(timeline.artifact.request.cells[cells[0]].text, line, name):

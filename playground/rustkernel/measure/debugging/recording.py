@@ -99,8 +99,10 @@ class Write(Displayable):
 
     def __init__(self, launch: DebugLaunch, timeline: Timeline, write: LastWrite, element: tuple[str, int]) -> None:
         self._launch, self._write, self._element = launch, write, element
-        self.line = write.place.line if write.place else None
-        self.cell = timeline.artifact.request.cells[write.place.cell].name if write.place else None
+        position = None if write.place else timeline.position_of(write)
+        source = write.place or (None if position is None else timeline.statement(position))
+        self.line = source.line if source else None
+        self.cell = timeline.artifact.request.cells[source.cell].name if source else None
         self.block, self.thread = timeline.block, timeline.thread_index(write.thread)
 
     def __repr__(self) -> str:

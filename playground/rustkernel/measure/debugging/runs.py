@@ -29,12 +29,12 @@ from rustkernel.errors import (
 from rustkernel.launch import arrays
 from rustkernel.launch.launch import Launch, LoadedKernel, LoadedModule
 from rustkernel.measure.debugging.timeline import Timeline
-from rustkernel.model.artifact import Artifact
+from rustkernel.model.artifact import UNNAMED_STATIC, Artifact
 from rustkernel.simulator.events import BatchEvent, LaunchEvent, Observer
 from rustkernel.simulator.findings import Policy
 from rustkernel.simulator.observers.last_writes import LastWrite, LastWrites
 from rustkernel.simulator.observers.recorder import PtxRecorder, Recorder, StopAfterWrite, TileRecorder
-from rustkernel.simulator.regions import Array, Region
+from rustkernel.simulator.regions import Region
 from rustkernel.simulator.sampling import Stratum, Workload
 
 SURVEY_SECONDS, RECORDING_SECONDS = 10.0, 45.0
@@ -55,21 +55,30 @@ class _Survey(NamedTuple):
 
 
 class _Statics(Observer):
-    """Carries the values of a module's `static` items from its ordinary build to the build with markers."""
+    """Carries the values of a module's mutable statics from its ordinary build to the build with markers."""
 
     def __init__(self, artifact: Artifact) -> None:
         text = "\n".join(cell.text for cell in artifact.request.cells)
-        self._names = set(re.findall(r"\bstatic\s+(?:mut\s+)?(\w+)", text))
-        self._contents: dict[tuple[str, int], Array] | None = None
+        # The two builds have different addresses, so a static that holds a pointer keeps its first value.
+        self._names = {
+            name
+            for is_mut, name, rust_type in re.findall(r"\bstatic\s+(mut\s+)?(\w+)\s*:([^=&*]*)=", text)
+            if is_mut or "Atomic" in rust_type
+        }
+        self._saved: list[Region] | None = None
 
     def on_launch(self, event: LaunchEvent) -> None:
         self.regions = {region.name: region for region in event.memory.regions}
-        statics = [region for region in event.memory.regions if region.name in self._names and region.writable]
-        if self._contents is None:
-            self._contents = {(region.name, region.size): region.contents.copy() for region in statics}
-        elif not event.attempt and len(statics) == len({region.name for region in statics}):
+        statics = [region for region in event.memory.regions if region.name in (*self._names, UNNAMED_STATIC)]
+        if self._saved is None:
+            self._saved = [region.copy() for region in statics]
+        elif not event.attempt:
             for region in statics:
-                region.contents[:] = self._contents.get((region.name, region.size), region.contents)
+                # cuda-oxide may not say which static is which, and then only a size can tell them apart.
+                names = region.name, UNNAMED_STATIC
+                matches = [saved for saved in self._saved if saved.name in names and saved.size == region.size]
+                if len(matches) == 1:
+                    region.contents[:] = matches[0].contents
 
     def on_batch(self, event: BatchEvent) -> None:
         self.blocks_done = event.blocks_before
@@ -191,6 +200,8 @@ class DebugLaunch:
         elif not survey.is_complete and not outcome.fault and self._block_count > 1:
             searched = f"{survey.blocks_done:,} of its {self._block_count:,} blocks"
             notes.append(f"This launch is too long to simulate whole, so only {searched} were searched for a fault.")
+        if not (self._artifact.debug_table and self._artifact.debug_table.statements):
+            notes.append("This kernel has no statement to stop at. Code that a macro makes has no lines of its own.")
         if lacks_others:
             notes.append("This block ran by itself, so its atomics have not seen the other blocks' updates.")
         if launch.config.checks == "warn":

@@ -180,7 +180,7 @@ class PtxRecorder(Recorder):
             self._step(threads, number)
         elif marker == "variable":
             self._addresses[number] = int(event.read(instruction.operands[1])[first])
-        else:
+        elif marker == "enter":
             addresses, self._addresses = self._addresses, {}
             self._enter(threads, number, tuple(addresses.values()), addresses)
 

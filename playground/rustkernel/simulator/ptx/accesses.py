@@ -243,5 +243,5 @@ def _no_effect(form: Form, code: Code) -> Action:
 @builds(TABLE, "debug")
 def _debug_marker(form: Form, code: Code) -> Action:
     """Decodes a marker in a build for the debugger. Only its observer acts on it."""
-    form.need("variable", "enter", "step")
+    form.need("variable", "array", "enter", "step")
     return lambda group: None

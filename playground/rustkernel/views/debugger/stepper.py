@@ -62,7 +62,7 @@ class Stepper:
         for control, move in (
             (self.slider, lambda index: setattr(cursor, "position", cursor.positions[index])),
             (self.thread, cursor.to_thread),
-            (self.line, lambda line: line and cursor.to_line(*line)),
+            (self.line, lambda line: cursor.to_line(*line) if line else None),
             (self.variable, self._choose),
             (self.element, self._find_writer),
             (self.clicks, self._click),

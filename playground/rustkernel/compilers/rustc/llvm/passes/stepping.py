@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from rustkernel.compilers.rustc.debug_types import TypeTable
-from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Function, Instruction, Module, Value
+from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Function, Global, Instruction, Module, Value
 from rustkernel.compilers.rustc.llvm.ir.debug_records import DebugRecords, Declaration
 from rustkernel.compilers.rustc.llvm.job import Output
 from rustkernel.compilers.simt.debug_info import DebugNode
@@ -72,13 +72,18 @@ class _Marker:
             # An entry is made by `#[kernel]`, and only calls the user's function.
             if subprogram and not function.is_kernel and self._cell_of(subprogram) is not None:
                 self._mark_function(function, subprogram)
-        shared_arrays = tuple(
-            SharedArray(static.name, static["scope"].name, self._types.number(static["type"]))
-            for static in map(self._records.static, self._module.variables)
-            if static and static["type"].bare_name == "SharedArray"
-        )
+        shared_arrays = tuple(filter(None, map(self._mark_shared_array, self._module.variables)))
         entries = tuple(self._functions), tuple(self._statements), tuple(self._variables), tuple(self._types.types)
         return DebugTable(*entries, shared_arrays)
+
+    def _mark_shared_array(self, variable: Global) -> SharedArray | None:
+        """Gives a marker the array's address. The array then exists from the start, even if nothing reads it."""
+        static = self._records.static(variable)
+        if not static or static["type"].bare_name != "SharedArray":
+            return None
+        for function in {user.function for user in variable.users if isinstance(user, Instruction)}:
+            _mark(_at_start(function), "debug.array 0, $0;", variable)
+        return SharedArray(static.name, static["scope"].name, self._types.number(static["type"]))
 
     def _mark_function(self, function: Function, subprogram: DebugNode) -> None:
         stops = {block: list(filter(None, map(self._stop, block.instructions))) for block in function.blocks}
@@ -87,7 +92,7 @@ class _Marker:
         number, instructions = len(self._functions), function.instructions
         self._functions.append("closure" if subprogram.name.startswith("{closure") else subprogram.bare_name)
         declarations = [found for instruction in instructions for found in self._records.declarations(instruction)]
-        start = Builder.before(next(instruction for instruction in instructions if instruction.opcode != "alloca"))
+        start = _at_start(function)
         lifetimes: list[Instruction] = []
         local_variables = list(filter(None, (self._declare(found, start, lifetimes) for found in declarations)))
         _mark(start, f"debug.enter {number};")
@@ -152,6 +157,11 @@ class _Marker:
     def _cell_of(self, node: DebugNode) -> int | None:
         file = node.child("file")
         return self._cell_numbers.get(posixpath.normpath(file.text("filename"))) if file else None
+
+
+def _at_start(function: Function) -> Builder:
+    instructions = function.blocks[0].instructions
+    return Builder.before(next(instruction for instruction in instructions if instruction.opcode != "alloca"))
 
 
 def _mark(builder: Builder, text: str, *addresses: Value) -> None:
