@@ -197,7 +197,7 @@ def test_the_debugger_steps_goes_back_and_follows_a_thread_in_a_narrow_window(la
         stepper = output.locator(".rk-stepper")
 
         def expect(thread, word, shown=stepper):
-            sentence = f"Thread {thread} is about to run line {line_of('debugged', f'// {word}')}"
+            sentence = f"Thread {thread} is about to run line {line_of('debugged', f'// {word}') + 1}"
             shown.get_by_text(sentence).locator("visible=true").wait_for()
 
         def press(name):

@@ -18,7 +18,7 @@ from rustkernel.errors import Error, ToolchainError
 def generate(helper: Helper, job: Job) -> Output:
     """Runs a job with the passes that the settings leave on."""
     names = list(passes.ordered(job, Output()))
-    switches.check(names)
+    switches.check(list(dict.fromkeys([*names, *sorted(passes.FOR_SPEED)])))
     dumped = frozenset([switches.INPUT, *names]) if "all" in switches.dumped() else switches.dumped()
     job = dataclasses.replace(job, disabled=switches.disabled(), dumped=dumped, verifies_each=switches.verifies_each())
     if switches.INPUT in dumped:
