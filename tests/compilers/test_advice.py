@@ -137,6 +137,7 @@ MISTAKES = [
     value("x[j].«log()¦ln()»", np.log(X)),
     value("«float(j + 1)¦(j + 1) as f32»", J + 1),
     value("«np.float32(j)¦j as f32»", J),
+    steps("use cuda_device::*; *o = «float(j)¦j as f32»;", J),
     value("«(float)j¦j as f32»", J, "`… as f32`"),
     value("«sqrt(x[j] + a)¦(x[j] + a).sqrt()»", np.sqrt(X + A)),
     value("«max(x[j], a)¦x[j].max(a)»", np.maximum(X, A)),
@@ -219,6 +220,7 @@ MISTAKES = [
     steps(f"{TOTAL} for (k, v) in «enumerate(x)¦x.iter().enumerate()» {{ s += k as f32 * v; }} *o = s;", J @ X),
     steps("«float v¦let v: f32» = a; *o = v;", A),
     steps("let v: «float32¦f32» = a; *o = v;", A),
+    steps("use cuda_device::*; let v: «float¦f32» = a; *o = v;", A),
 ]
 # cuda-oxide refuses these in its own way, or not at all.
 RUSTC_ONLY = [

@@ -48,9 +48,3 @@ def test_a_blackwell_item_needs_cuda_oxide_and_such_a_gpu(statements):
 def test_an_unknown_item_gets_a_hint_unless_it_looks_misspelt():
     rendered = errors(["warp::brand_new(1);", "cuda_device::novelty::load(1);", "thread::thread_idx_x();", "absent();"])
     assert ["If cuda-oxide's manual lists it" in rendered[line] for line in range(4)] == [True, True, False, False]
-
-
-def test_the_modules_named_float_and_int_do_not_hide_the_advice_on_types():
-    rendered = errors(["let a: float = 1.0;", "let b = int(2.5);"])
-    assert "f32" in rendered[0]
-    assert "2.5 as i32" in rendered[1]

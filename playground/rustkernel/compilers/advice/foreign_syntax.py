@@ -23,6 +23,10 @@ del TYPES["float8"]
 _CODE = r'^(?:(?!//)[^"]|"[^"]*")*?'
 
 
+def _type_name(error: Error, _: dict[str, str]) -> str:
+    return f"Rust calls this type `{TYPES[error.at]}`"
+
+
 def _range(error: Error, _: dict[str, str]) -> str:
     bounds = [tree.without_comments(argument) for argument in error.arguments]
     if len(bounds) == 3 and bounds[2].startswith("-"):
@@ -124,11 +128,12 @@ RULES = (
     Rule("", _declaration, SYNTAX_ERROR, before=rf"(?:^|[;{{])\s*(?P<type>{any_of(TYPES)}) +", at=r"(?P<name>\w+)"),
     Rule("E0425", _range, at="range", after=r"\(", overrules=True),
     Rule(
-        "E0425 E0412 E0573",
-        lambda error, _: f"Rust calls this type `{TYPES[error.at]}`",
-        # `use cuda_device::*` brings in modules that are named `float` and `int`.
-        "^cannot find type|^expected type, found module",
+        "E0425 E0412",
+        _type_name,
+        "^cannot find type",
         at=any_of(name for name in TYPES if re.search(r"\d|_", name)),
         overrules=True,
     ),
+    # `use cuda_device::*` brings in modules of these names, and rustc then has no suggestion of its own.
+    Rule("E0573", _type_name, "^expected type, found module", at="float|int"),
 )
