@@ -136,7 +136,8 @@ class OxideHost:
         arguments: list[str] = []
         for parameter in signature.parameters:
             host_type = oxide_types.host_type(parameter, scope, self._root, generics)
-            if host_type is None or not launcher.can_pass(parameter):
+            # Whether a tensor map goes by value or by address depends on the cuda-oxide that builds the project.
+            if host_type is None or is_descriptor(parameter) or not launcher.can_pass(parameter):
                 return None
             variable, width = host.variable_for(parameter.name), f"{parameter.name}_width"
             parameters.append(f"{variable}: {host_type}")
