@@ -107,10 +107,10 @@ def test_a_kernel_cannot_return_a_value(compiler):
 def test_too_much_shared_memory_is_a_compile_error(compiler):
     source = """use cuda_device::*;
     #[kernel] pub fn big(out: &mut [f32]) {
-        static mut S: SharedArray<f32, 13000> = SharedArray::UNINIT;
+        static mut S: SharedArray<f32, 60000> = SharedArray::UNINIT;
         unsafe { S[out.len()] = 1.0; sync_threads(); out[0] = S[out[1] as usize] }
     }"""
-    assert "52000 bytes of SharedArrays, and a GPU allows 49152" in str(failure(source, compiler))
+    assert "240000 bytes of SharedArrays, and a GPU allows 232448" in str(failure(source, compiler))
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,13 @@ def problem(program: ptx.Program, symbol: str, arch: str) -> str:
         return f"is in a module with {size} bytes of #[constant] statics, and a GPU allows {_MAX_CONSTANT_BYTES}. {fix}"
     size, available = program.shared_bytes(symbol), architectures.shared_bytes(arch)
     if size > (limit := available if arch.endswith("a") else _MAX_STATIC_SHARED_BYTES):
-        fix = "Make them smaller"
+        fix, specific = "Make them smaller", architectures.specific_form(arch)
         if size <= available:
             fix += ", or use a DynamicSharedArray"
-            if (specific := architectures.specific_form(arch)) != arch:
+            if specific != arch:
                 fix = targets.advice(specific)
+        elif specific != arch:
+            limit, arch = available, specific
         return f"has {size} bytes of SharedArrays, and a GPU allows {limit} at {arch}. {fix}"
     return ""
 
