@@ -101,7 +101,7 @@ def test_a_compiler_fence_compiles_to_no_instruction(device):
 def test_dynamic_shared_memory_is_aligned_for_its_elements(device):
     item = "#[repr(align(128))] struct Line([f32; 32]);"
     address = "shared::cvta_generic_to_shared_u32(DynamicSharedArray::<Line>::get().cast())"
-    kernel = rk.compile(source(f"({address} % 128) as f32", item), "rustc", ARCH).k
+    kernel = rk.compile(source(f"({address} % (128 + n as u32)) as f32", item), "rustc", ARCH).k
     kernel[1, 1].on(shared_bytes=128)(0, 0, out := poison(1))
     assert out[0] == 0
     assert ".shared .align 128" in kernel.ptx
