@@ -47,13 +47,13 @@ def measure(template: str, choose: Callable[[rk.Module], rk.Kernel], args: tuple
     kernel = choose(rk.compile(read(f"templates/gallery/{template}.rs"), "cutile" if "/" in template else "rustc"))
     kernel.specialize(*args)
     opened = []
-    opening = seconds(lambda: opened.append(Stepper(cursor_of(kernel.debug(*args)))))
+    opening = seconds(lambda: opened.append(Stepper(cursor_of(kernel.debug(*args), is_live=True))))
     buttons = opened[0].buttons
     steps = [seconds(buttons[name].click) for name in ("Step", "Back", "Step") for _ in range(_STEPS)]
     jumps = [seconds(buttons[name].click) for name in ("End", "Start")]
     print(
         f"{template}: opens in {duration(opening)}; a step takes {duration(statistics.median(steps))}, and at most "
-        f"{duration(max(steps))}; from end to end takes {duration(max(jumps))}"
+        f"{duration(max(steps))}; a jump to the end takes {duration(max(jumps))}"
     )
 
 

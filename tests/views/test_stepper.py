@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rustkernel as rk
+from rustkernel.measure.debugging import runs
 from rustkernel.measure.debugging.recording import cursor_of
 from rustkernel.views.debugger.heat_maps import HeatMap
 from rustkernel.views.debugger.stepper import Stepper
@@ -114,3 +115,16 @@ def test_extreme_values_have_colours():
     colours = HeatMap("", cells, np.zeros((1, 4), bool), np.arange(4)[None], [0]).colours[0].tolist()
     assert colours[0] == colours[1] != colours[2]
     assert sum(colours[2]) > sum(colours[3])
+
+
+def test_a_long_block_opens_on_its_first_steps_and_is_recorded_further_on_demand(monkeypatch):
+    monkeypatch.setattr(runs, "OPENING_STEPS", 5)
+    source = "#[cuda_device::kernel] fn k(out: &mut u32) {\nfor i in 0..10 {\n*out += i;\n} }"
+    recording = rk.compile(source, "rustc", ARCH).k[1, 1].debug(np.zeros(1, np.uint32))
+    stepper = Stepper(cursor_of(recording, is_live=True))
+    assert stepper.slider.max == 5
+    for _ in range(7):
+        stepper.buttons["Step"].click()
+    assert (stepper.slider.value, stepper.slider.max) == (7, 22)
+    assert "i: u32 = 3" in text(stepper)
+    assert recording.values("out", 3, 0) == np.arange(10).cumsum().tolist()

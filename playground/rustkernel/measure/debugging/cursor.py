@@ -56,7 +56,15 @@ class Cursor:
         self.position = self.positions[0]
 
     def to_end(self) -> None:
+        self._record_the_rest()
         self.position = len(self.timeline.steps)
+
+    def to_step(self, number: int) -> None:
+        """Moves to one of the thread's `positions`."""
+        if (position := self.positions[number]) == len(self.timeline.steps):
+            self.to_end()
+        else:
+            self.position = position
 
     def step(self, direction: int, depth_change: float = float("inf")) -> None:
         """Moves to the thread's next or previous step that is at most `depth_change` calls deeper than this one."""
@@ -87,6 +95,8 @@ class Cursor:
 
     def to_thread(self, thread: int) -> None:
         """Follows another thread, from this step if it takes part in it, and otherwise from its nearest."""
+        if not self.timeline.positions(thread):
+            self._record_the_rest()
         self.thread, positions = thread, self.timeline.positions(thread)
         index = bisect.bisect_left(positions, self.position)
         if not self.is_at_end and positions[index : index + 1] != [self.position]:
@@ -101,7 +111,9 @@ class Cursor:
         self.element = name, flat_index
         if write := self.timeline.write_before(self.position, array, flat_index):
             self.to_write(self.timeline, write)
-        elif found := self._launch.last_write(self.timeline, name, flat_index):
+            return
+        self._record_the_rest()
+        if found := self._launch.last_write(self.timeline, name, flat_index):
             self.to_write(*found)
         else:
             self.message = f"No thread wrote `{array.label(flat_index)}`."
@@ -129,8 +141,16 @@ class Cursor:
         else:
             candidates = positions[: bisect.bisect_left(positions, self.position)][::-1]
         found = next((position for position in candidates if is_wanted(self.timeline.steps[position])), None)
+        if found is None and direction > 0 and self.timeline.is_partial:
+            self._record_the_rest()
+            return self._search(direction, is_wanted)
         self.position = self.position if found is None else found
         return found is not None
+
+    def _record_the_rest(self) -> None:
+        if self.timeline.is_partial:
+            self.timeline = self._launch.record(self.timeline.block_number)
+            self.position = max(self.position - self.timeline.journal.dropped_steps, self.positions[0])
 
     def _run_to(self, is_wanted: Callable[[Step], bool], goal: str) -> None:
         """Moves to the thread's next wanted step. Failing that, it starts again, and then tries the other threads."""

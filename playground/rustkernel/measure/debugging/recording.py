@@ -25,17 +25,25 @@ class Recording(Displayable):
     """
 
     _launch: DebugLaunch
-    _timeline: Timeline
+    _recorded: Timeline
+    """The steps so far. A long block is recorded to its end only when that is needed."""
+
+    @property
+    def _timeline(self) -> Timeline:
+        if self._recorded.is_partial:
+            with Interrupted.during(f"recording {self._recorded.launch.signature.name}"):
+                self._recorded = self._launch.record(self._recorded.block_number)
+        return self._recorded
 
     @property
     def fault(self) -> KernelFault | None:
         """The fault that ended the recording, or None if the block ran to its end."""
-        return self._timeline.fault
+        return self._recorded.fault
 
     @property
     def block(self) -> Triple:
         """The index of the recorded block."""
-        return self._timeline.block
+        return self._recorded.block
 
     def values(self, name: str, line: int, thread: Any = None, cell: str | None = None) -> Any:
         """Returns a list of a variable's values, after each time that a thread ran a line.
@@ -115,14 +123,14 @@ def record(launch: Launch, block: Any) -> Recording:
     number = None if block is None or 0 in launch.grid else _flat_number(name, "block", block, launch.grid)
     with Interrupted.during(f"recording {name}"):
         recording._launch = debug_launch = DebugLaunch(launch, is_block_chosen=number is not None)
-        recording._timeline = debug_launch.record_default() if number is None else debug_launch.record(number)
+        recording._recorded = debug_launch.open(number)
     return recording
 
 
-def cursor_of(shown: Recording | Write) -> Cursor:
-    """Returns a new cursor, at the step where the stepper opens."""
+def cursor_of(shown: Recording | Write, is_live: bool = False) -> Cursor:
+    """Returns a new cursor, at the step where the stepper opens. A live one need not wait for the later steps."""
     if isinstance(shown, Recording):
-        return Cursor(shown._launch, shown._timeline)
+        return Cursor(shown._launch, shown._recorded if is_live else shown._timeline)
     cursor = Cursor(shown._launch, shown._launch.record(shown._write.block))
     cursor.element = shown._element
     cursor.to_write(cursor.timeline, shown._write)

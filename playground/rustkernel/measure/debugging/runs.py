@@ -41,6 +41,8 @@ SURVEY_SECONDS, RECORDING_SECONDS = 10.0, 45.0
 """The limits for a kernel that has no `timeout` of its own, and that may never end."""
 _SHORT_SECONDS = 2.0
 """The limit of a survey when the user has chosen the block, and of a recording when the survey has timed out."""
+OPENING_STEPS = 4000
+"""How many steps are recorded at first, if the stepper is sure to open at the first of them."""
 _SURVIVABLE = (DataRace, UninitializedRead, BarrierDivergence)
 
 
@@ -96,15 +98,22 @@ class DebugLaunch:
         self.launch = launch.with_arrays(copies)
         self._statics, self._block_count = _Statics(launch.artifact), math.prod(launch.grid)
         self._survey = self._run_survey(_SHORT_SECONDS if is_block_chosen else SURVEY_SECONDS)
+        self._opened: Timeline | None = None
         self.record = functools.lru_cache(maxsize=2)(self._record)
         """Returns the timeline of the block with this number."""
 
     def number(self, block: Triple) -> int:
         return int(np.ravel_multi_index(block, self.launch.grid, order="F"))
 
-    def record_default(self) -> Timeline:
-        """Records the block that faults, or else the first."""
+    def open(self, block: int | None) -> Timeline:
+        """Records a block, which by default is the one that faults, or else the first. The result may be partial."""
         survey = self._survey
+        has_stop = survey.fault or "brkpt" in self._artifact.ptx or self.launch.config.checks == "warn"
+        if survey.is_complete and not has_stop:
+            self._opened = self._record(block or 0, OPENING_STEPS)
+            return self._opened
+        if block is not None:
+            return self.record(block)
         if survey.fault and survey.fault.block:
             return self.record(self.number(survey.fault.block))
         # A survey that was stopped may have been in a loop that never ends, or in a launch that is merely large.
@@ -139,15 +148,17 @@ class DebugLaunch:
             return _Survey(None, False, outcome.fault.block, *rest)
         return _Survey(outcome.fault, True, None, *rest)
 
-    def _record(self, block: int) -> Timeline:
+    def _record(self, block: int, most_steps: int | None = None) -> Timeline:
+        if self._opened and self._opened.block_number == block and not self._opened.is_partial:
+            return self._opened
         survey, launch = self._survey, self.launch
         expected = survey.fault if survey.fault and block in map(self.number, _blocks_of(survey.fault)) else None
         is_alone = self._block_count > 1 and not launch.is_cooperative
-        recorder, writes, outcome = self._run_with_markers(block, is_alone)
+        recorder, writes, outcome = self._run_with_markers(block, is_alone, most_steps)
         needs_others = recorder.reads_global_atomics or (expected and not outcome.fault)
         if is_alone and needs_others and survey.is_complete and not isinstance(survey.fault, KernelTimeout):
             is_alone = False
-            recorder, writes, outcome = self._run_with_markers(block, is_alone)
+            recorder, writes, outcome = self._run_with_markers(block, is_alone, most_steps)
         notes = self._notes(expected, outcome, is_alone and recorder.reads_global_atomics)
         fault = outcome.fault or expected
         timeline = Timeline(launch, self._artifact, block, recorder, writes, fault, notes)
@@ -156,12 +167,12 @@ class DebugLaunch:
             reads = (cause.position for cause in timeline.causes if cause.access is fault.accesses[0])
             step = next(reads, 0) + recorder.journal.dropped_steps
             last_write = fault.accesses[-1], timeline.thread_number(fault.thread), step
-            recorder, writes, _ = self._run_with_markers(block, is_alone, last_write)
+            recorder, writes, _ = self._run_with_markers(block, is_alone, most_steps, last_write)
             timeline = Timeline(launch, self._artifact, block, recorder, writes, fault, notes)
         return timeline
 
     def _run_with_markers(
-        self, block: int, is_alone: bool, last_write: tuple[RaceAccess, int, int] | None = None
+        self, block: int, is_alone: bool, most_steps: int | None, last_write: tuple[RaceAccess, int, int] | None = None
     ) -> tuple[Recorder, LastWrites, Outcome]:
         """With `last_write`, which has the arguments of `StopAfterWrite`, the launch runs past any race up to there."""
         survey, config = self._survey, self.launch.config
@@ -178,7 +189,7 @@ class DebugLaunch:
         def choose(workload: Workload) -> list[Stratum]:
             return [Stratum(np.array([block]) if workload.are_blocks_independent else np.arange(self._block_count), 1)]
 
-        recorder = (TileRecorder if self._artifact.tile else PtxRecorder)(self._artifact, block)
+        recorder = (TileRecorder if self._artifact.tile else PtxRecorder)(self._artifact, block, most_steps)
         writes = LastWrites(block, lambda: recorder.journal.step_count)
         launch = _with_code(_limited(self.launch, seconds), self._module)
         observers = [self._statics, recorder, writes, *([StopAfterWrite(recorder, *last_write)] if last_write else [])]

@@ -56,7 +56,11 @@ class Timeline:
         self.arrays = memory_arrays.find(
             launch, self._memory, self._row, self.table, dict(self._dynamic_shared_types())
         )
+        self.is_partial = recorder.is_partial
+        """Whether the timeline has only the block's first steps."""
         self.notes = list(notes)
+        if self.is_partial:
+            self.notes.append(f"The first {len(self.steps):,} steps are recorded. Going past them records the rest.")
         if dropped := self.journal.dropped_steps:
             self.notes.append(
                 f"A recording is limited to {journal.MOST_STEPS:,} steps and {journal.MOST_BYTES >> 20} MB. The last "
@@ -69,7 +73,7 @@ class Timeline:
 
     @functools.cached_property
     def has_barrier(self) -> bool:
-        return any(step.has_barrier for step in self.steps)
+        return self.is_partial or any(step.has_barrier for step in self.steps)
 
     @functools.cached_property
     def has_breakpoint(self) -> bool:

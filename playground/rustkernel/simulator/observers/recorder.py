@@ -22,8 +22,10 @@ class Recorder(Observer):
     The subclasses read the markers of each kind of code.
     """
 
-    def __init__(self, artifact: Artifact, block: int) -> None:
+    def __init__(self, artifact: Artifact, block: int, most_steps: int | None = None) -> None:
+        """With `most_steps`, the launch ends after that many steps."""
         assert artifact.debug_table
+        self._most_steps = most_steps
         self._table, self._cells, self._block = artifact.debug_table, artifact.request.cells, block
         table = self._table
         positions = {statement.position: None for statement in table.statements}
@@ -41,6 +43,8 @@ class Recorder(Observer):
         """The block's position in its batch, which selects its copies of shared and local memory."""
         self.reads_global_atomics = False
         """Whether the block has seen values that depend on which other blocks have run."""
+        self.is_partial = False
+        """Whether `most_steps` has ended the launch."""
         self._count = count = event.threads_per_block
         self._frames: dict[object, Frame] = {}
         self._frame_of, self._step_of = np.full(count, None), np.full(count, None)
@@ -109,6 +113,9 @@ class Recorder(Observer):
             where = threads = threads[~is_repeat]
             if not threads.size:
                 return
+        if self._most_steps and self.journal.step_count == self._most_steps:
+            self.is_partial = True
+            raise Halt
         frame = self._frame_of[threads[0]]
         self._step_of[where] = self.journal.add_step(statement, frame, self._mask(threads))
         self._position_of[where] = position

@@ -11,9 +11,10 @@ from IPython.display import display
 
 from rustkernel import progress
 from rustkernel.errors import ArgumentError, Error
-from rustkernel.measure.debugging import values
+from rustkernel.measure.debugging import summary, values
 from rustkernel.measure.debugging.cursor import Cursor
 from rustkernel.measure.debugging.recording import Recording, Write, cursor_of
+from rustkernel.measure.debugging.timeline import Timeline
 from rustkernel.model.artifact import shows_name
 from rustkernel.views import live, outputs
 from rustkernel.views.debugger import page
@@ -35,7 +36,8 @@ _BUTTONS: dict[str, tuple[str, Callable[[Cursor], None]]] = {
 
 
 def show(shown: Recording | Write) -> None:
-    Stepper(cursor_of(shown)).display(repr(shown))
+    cursor = cursor_of(shown, is_live=True)
+    Stepper(cursor).display(summary.describe(cursor))
 
 
 class Stepper:
@@ -44,6 +46,8 @@ class Stepper:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor, self._choice, self._is_updating = cursor, "", False
         self._page = Page(cursor)
+        self._listed: Timeline | None = None
+        """The timeline whose lines the menu has."""
         self._handles: list[Any] = []
         timeline = cursor.timeline
         self.buttons = {name: self._button(name) for name in _BUTTONS}
@@ -51,7 +55,7 @@ class Stepper:
         self.thread = ipywidgets.BoundedIntText(
             max=timeline.thread_count - 1, description="thread", **_field("0 0 130px")
         )
-        self.line = ipywidgets.Dropdown(options=self._lines(), description="run to", **_field("2 1 160px"))
+        self.line = ipywidgets.Dropdown(description="run to", **_field("2 1 160px"))
         self.variable = ipywidgets.Dropdown(description="draw", **_field("1 1 130px"))
         self.element = ipywidgets.Text(description="who wrote", continuous_update=False, **_field("1 1 170px"))
         self.element.placeholder = next((f"{buffer.parameter.name}[0]" for buffer in timeline.launch.written), "")
@@ -60,7 +64,7 @@ class Stepper:
         self._banner, self.body = ipywidgets.HTML(), ipywidgets.HTML()
         self._update()
         for control, move in (
-            (self.slider, lambda index: setattr(cursor, "position", cursor.positions[index])),
+            (self.slider, cursor.to_step),
             (self.thread, cursor.to_thread),
             (self.line, lambda line: cursor.to_line(*line) if line else None),
             (self.variable, self._choose),
@@ -129,6 +133,8 @@ class Stepper:
         if self.variable.options != tuple(self._page.choices):
             self.variable.options = tuple(self._page.choices)
         self.variable.value = self._page.choice or None
+        if self._listed is not timeline:
+            self._listed, self.line.options = timeline, self._lines()
         self.line.value, self.element.value = (), ""
         is_useful = {
             "Barrier": timeline.has_barrier,
