@@ -14,10 +14,15 @@ pub fn transpose(x: &[f32], rows: usize, cols: usize, mut out: DisjointSlice<f32
     let (tx, ty) = (thread::threadIdx_x() as usize, thread::threadIdx_y() as usize);
     let (left, top) = (thread::blockIdx_x() as usize * SIDE, thread::blockIdx_y() as usize * SIDE);
 
+    let mut held = [0.0; SIDE / ROWS];
     for step in 0..SIDE / ROWS {
         let (row, col) = (top + ty + step * ROWS, left + tx);
-        let value = if row < rows && col < cols { x[row * cols + col] } else { 0.0 };
-        unsafe { TILE[(ty + step * ROWS) * (SIDE + 1) + tx] = value };
+        if row < rows && col < cols {
+            held[step] = x[row * cols + col];
+        }
+    }
+    for step in 0..SIDE / ROWS {
+        unsafe { TILE[(ty + step * ROWS) * (SIDE + 1) + tx] = held[step] };
     }
     thread::sync_threads();
     for step in 0..SIDE / ROWS {

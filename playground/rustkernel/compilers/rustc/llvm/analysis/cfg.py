@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rustkernel.compilers.rustc.llvm.ir import Block, Function, Instruction, Value
+from rustkernel.compilers.rustc.llvm.ir import Block, Function, Instruction, Metadata, Value
 from rustkernel.isa import control_flow
 
 # Threads must meet at one copy of assembly that has any of these words.
@@ -27,6 +27,10 @@ class Loop(NamedTuple):
     preheader: Block
     latch: Block
     blocks: frozenset[Block]
+
+    @property
+    def hints(self) -> tuple[Metadata, ...]:
+        return self.latch.terminator.metadata("llvm.loop") or ()
 
     def varies(self, value: Value) -> bool:
         return isinstance(value, Instruction) and value.block in self.blocks

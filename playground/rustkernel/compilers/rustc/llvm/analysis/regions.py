@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow, can_be_copied
 from rustkernel.compilers.rustc.llvm.ir import Block
 
+RARELY_RUN = "rustkernel.rarely_run"
+"""Metadata on a check's branch, which keeps the check out of any region."""
+
 # The tests of a longer region would hold too many indices in registers at once.
 _MAX_CHECKS = 32
 _MAX_BLOCKS = 100
@@ -56,7 +59,7 @@ class Region:
         return cfg.sorted(found)
 
     def _add(self, block: Block) -> list[Block]:
-        if check := self._cfg.check(block):
+        if (check := self._cfg.check(block)) and block.terminator.metadata(RARELY_RUN) is None:
             self.checks[block] = check
         return self._following(block)
 

@@ -43,7 +43,7 @@ class Addresses:
         if self._step(address, index, loop):
             for load in loads if is_whole_slice else ():
                 load.set_metadata(_IN_RANGE, ())
-        else:
+        elif address.operands[1].opcode in ("sext", "zext"):
             # `(a + k) as usize` becomes `a as usize + k as usize`, of which a part can leave the loop.
             address.set_operand(1, evaluation.evaluate(Builder.before(address), index, self._expressions.value_of))
 

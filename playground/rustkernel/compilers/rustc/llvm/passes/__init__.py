@@ -26,7 +26,16 @@ from rustkernel.compilers.rustc.llvm.passes import (
 Pass = Callable[[Module], None]
 
 FOR_SPEED = frozenset(
-    ["simplify", "thread-jumps", "rotate-loops", "hoist-checks", "spare-windows", "merge-checks", "small-launches"]
+    [
+        "simplify",
+        "thread-jumps",
+        "rotate-loops",
+        "hoist-checks",
+        "reassociate",
+        "spare-windows",
+        "merge-checks",
+        "small-launches",
+    ]
 )
 """The passes that only make code faster than LLVM alone would."""
 
@@ -86,6 +95,8 @@ def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
         "hoist-checks": loop_versioning.hoist_checks,
         "spare-outer-loops": unrolling.spare_outer_loops,
         "optimise": _llvm("default<O3>"),
+        # Unrolling leaves constants deep inside sums. At the top of a sum, they become the offsets of addresses.
+        "reassociate": _llvm("function(reassociate,early-cse,instcombine<no-verify-fixpoint>)"),
         "spare-windows": unrolling.spare_windows,
         "merge-checks": check_merging.merge_checks,
         "small-launches": small_launches.narrow_indices,

@@ -101,7 +101,8 @@ class _Merger:
                 is_short_arm = region.guard(arm) and region.count_checks(arm) <= _MAX_CHECKS_IN_ARM
                 if level <= _MAX_LEVEL and (arm == self._start or is_short_arm):
                     tests[block] = test._replace(level=level)
-                checked = max(checked, level + 1 if block in tests else _NEVER)
+            if self._cfg.check(block):
+                checked = max(checked, tests[block].level + 1 if block in tests else _NEVER)
         return tests
 
     def _find_level(self, instruction: Instruction, checked: int, has_written: bool, always_runs: bool) -> int:

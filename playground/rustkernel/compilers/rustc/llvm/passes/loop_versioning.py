@@ -9,6 +9,7 @@ gets moving pointers, and 32-bit counters and divisions.
 
 from rustkernel.compilers.rustc.llvm.analysis import conditions
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow, Loop, can_be_copied, remove_check
+from rustkernel.compilers.rustc.llvm.analysis.regions import RARELY_RUN
 from rustkernel.compilers.rustc.llvm.edits import cloning
 from rustkernel.compilers.rustc.llvm.edits.addresses import Addresses, root
 from rustkernel.compilers.rustc.llvm.edits.loop_narrowing import LoopNarrowing
@@ -35,6 +36,9 @@ def hoist_checks(module: Module) -> None:
 
 def _version(cfg: ControlFlow, loop: Loop) -> bool:
     """Returns whether the loop was changed."""
+    # Such a loop is about to become straight-line code, whose checks are merged without a second copy.
+    if ("llvm.loop.unroll.full",) in loop.hints:
+        return False
     blocks = cfg.sorted(loop.blocks)
     instructions = [instruction for block in blocks for instruction in block.instructions]
     has_work = any(map(cfg.check, blocks)) or any(one.opcode in ("udiv", "urem") for one in instructions)
@@ -73,6 +77,10 @@ def _add_slow_copy(cfg: ControlFlow, loop: Loop, is_safe: Value, may_unroll: boo
     branch = loop.preheader.terminator
     Builder.before(branch).cond_br(is_safe, loop.header, copies.blocks[loop.header])
     branch.erase()
+    if may_unroll:
+        # Merging its checks would hold all their indices in registers, which the fast copy would pay for too.
+        for block in filter(cfg.check, blocks):
+            copies.blocks[block].terminator.set_metadata(RARELY_RUN, ())
     for inner in cfg.nest(loop) if not may_unroll else ():
         Instruction.set_loop_hints([copies.blocks[inner.latch].terminator], [("llvm.loop.unroll.disable",), SLOW_COPY])
 

@@ -25,9 +25,7 @@ def narrow_indices(module: Module) -> None:
         if any(map(_is_slow_division, instructions)) and len(instructions) <= _MAX_INSTRUCTIONS:
             cfg = ControlFlow(kernel)
             # Beside a loop the divisions matter little.
-            is_short = all(
-                SLOW_COPY in (one.latch.terminator.metadata("llvm.loop") or ()) for one in cfg.loops.values()
-            )
+            is_short = all(SLOW_COPY in loop.hints for loop in cfg.loops.values())
             if is_short and all(can_be_copied(one) and one.opcode != "alloca" for one in instructions):
                 _Narrower(kernel, cfg).run()
                 module.run_passes("early-cse,dce", kernel)

@@ -41,5 +41,4 @@ def spare_windows(module: Module) -> None:
 
 
 def _has_hints(loop: Loop, kind: str = "") -> bool:
-    hints = loop.latch.terminator.metadata("llvm.loop") or ()
-    return any(isinstance(hint, tuple) and str(hint[0]).startswith(f"llvm.loop.unroll.{kind}") for hint in hints)
+    return any(isinstance(hint, tuple) and str(hint[0]).startswith(f"llvm.loop.unroll.{kind}") for hint in loop.hints)
