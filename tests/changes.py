@@ -54,7 +54,7 @@ assert sweep.best"""
 STOP = "        if t == 40 && reach == 8 { cuda_device::debug::breakpoint(); }\n"
 ADDITION = "        unsafe { SO_FAR[t] += earlier };"
 STOPPED = 'assert "Thread 40 is about to run line 14. No other" in repr(running[1, 64].debug(x[:64], out[:64]))'
-ENDLESS = "assert isinstance(shares[2, 48].on(timeout=1).debug(x, out).fault, rk.KernelTimeout)"
+ENDLESS = 'assert "KernelTimeout" in repr(shares[2, 48].on(timeout=1).debug(x, out))'
 
 CHANGES = {
     "01": [

@@ -97,7 +97,7 @@ pub fn gather(x: &[f32], picks: &[u32], mut out: DisjointSlice<f32>) {
     let mut total = 0.0;
     for round in 0..3 {
         let pick = picks[3 * index.get() + round] as usize; // picked
-        total += x[pick]; // gathered
+        total += x[pick + triangle(0) as usize]; // gathered
     }
     *out.get_mut(index).unwrap() = total; // total
 }

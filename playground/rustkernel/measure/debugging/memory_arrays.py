@@ -69,7 +69,7 @@ def find(
 ) -> dict[str, MemoryArray]:
     """Returns the shared arrays and the arguments. Only the pointers to dynamic shared memory know its type."""
     found = {}
-    for region in memory.regions:
+    for region in sorted(memory.regions, key=lambda region: region.name):
         if region.space == "shared" and region.is_user_memory:
             dtype = _shared_dtype(region, launch.signature.name, table, pointee_types.get(region))
             shape = (region.size // dtype.itemsize, *dtype.shape)

@@ -37,7 +37,8 @@ class Row(NamedTuple):
 
 def headline(timeline: Timeline) -> str:
     block = f"{'tile block' if timeline.is_tile else 'block'} {timeline.block}"
-    return f"{timeline.launch.signature.name}: {block} recorded on the simulator, compiled by {timeline.artifact}"
+    name, version = timeline.launch.signature.name, timeline.artifact.version
+    return f"{name}: {block} recorded on the simulator, compiled by {version}"
 
 
 def thread_name(timeline: Timeline, thread: int) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rustkernel.errors import DataRace, KernelFault, Place, RaceAccess, Triple, UninitializedRead
+from rustkernel.errors import BarrierDivergence, DataRace, KernelFault, Place, RaceAccess, Triple
 from rustkernel.launch.launch import Launch
 from rustkernel.measure.debugging import memory_arrays
 from rustkernel.measure.debugging.memory_arrays import MemoryArray
@@ -169,8 +169,8 @@ class Timeline:
         if isinstance(fault, DataRace):
             sites = [(access.thread, access.place, access) for access in fault.accesses if access.block == self.block]
         elif fault and fault.block == self.block:
-            # Most faults stop a thread where it is. An unwritten read is reported later, when its value is used.
-            sites = [(fault.thread, fault.place if isinstance(fault, UninitializedRead) else None, None)]
+            # A thread that has skipped a barrier is not at that barrier. Any other may have run a helper since.
+            sites = [(fault.thread, None if isinstance(fault, BarrierDivergence) else fault.place, None)]
         causes = []
         for index, place, access in sites:
             position = self.last_visit(thread := self.thread_number(index), place, len(self.steps))

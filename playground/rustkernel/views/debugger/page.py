@@ -77,10 +77,10 @@ class Page:
         return [] if is_argument else [label for label, _ in values.leaves(row.value)][: summary.MOST_ELEMENTS]
 
     def _default_choice(self) -> str:
-        """Prefers a variable that has just changed, and then one that the statement uses. Of those, the newest."""
+        """Prefers a value to a reference, then one that has just changed, one that the statement uses, the newest."""
         words = set(re.findall(r"\w+", "\n".join(self._statement_lines())))
         ranks = {
-            name: (row.number in self._changed, row.name in words, self._rows.index(row))
+            name: (not row.target, row.number in self._changed, row.name in words, self._rows.index(row))
             for name, (row, _) in self.choices.items()
         }
         return max(ranks, key=ranks.__getitem__, default="")
