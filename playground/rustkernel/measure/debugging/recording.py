@@ -87,7 +87,7 @@ class Recording(Displayable):
             raise ArgumentError(f"{timeline.launch.signature.name} has no array `{name}`.{listing}")
         flat_index = array.flat_index(index)
         found = self._launch.last_write(timeline, name, flat_index)
-        return found and Write(self._launch, *found, (name, flat_index))
+        return found and _make_write(self._launch, *found, (name, flat_index))
 
     def __repr__(self) -> str:
         return summary.describe(cursor_of(self))
@@ -105,13 +105,9 @@ class Write(Displayable):
     thread: Triple | None
     """The index of the thread in its block. None for a tile kernel."""
 
-    def __init__(self, launch: DebugLaunch, timeline: Timeline, write: LastWrite, element: tuple[str, int]) -> None:
-        self._launch, self._write, self._element = launch, write, element
-        position = None if write.place else timeline.position_of(write)
-        source = write.place or (None if position is None else timeline.statement(position))
-        self.line = source.line if source else None
-        self.cell = timeline.artifact.request.cells[source.cell].name if source else None
-        self.block, self.thread = timeline.block, timeline.thread_index(write.thread)
+    _launch: DebugLaunch
+    _write: LastWrite
+    _element: tuple[str, int]
 
     def __repr__(self) -> str:
         return summary.describe(cursor_of(self))
@@ -135,6 +131,18 @@ def cursor_of(shown: Recording | Write, is_live: bool = False) -> Cursor:
     cursor.element = shown._element
     cursor.to_write(cursor.timeline, shown._write)
     return cursor
+
+
+def _make_write(launch: DebugLaunch, timeline: Timeline, write: LastWrite, element: tuple[str, int]) -> Write:
+    result = Write()
+    result._launch, result._write, result._element = launch, write, element
+    # rustc gives no line to the stores that fill an array with one value.
+    position = None if write.place else timeline.position_of(write)
+    source = write.place or (None if position is None else timeline.statement(position))
+    result.line = source.line if source else None
+    result.cell = timeline.artifact.request.cells[source.cell].name if source else None
+    result.block, result.thread = timeline.block, timeline.thread_index(write.thread)
+    return result
 
 
 def _flat_number(kernel: str, noun: str, index: Any, shape: Triple) -> int:
