@@ -89,7 +89,7 @@ def test_the_untouched_gap_builds_with_no_warning_and_is_unsolved(name, compiler
 def test_each_answer_has_its_stated_outcome(answer, compiler):
     judgement = judge_source(answer.puzzle, fill(answer.puzzle, answer.source), compiler)
     assert ("solved" if judgement.is_solved else type(judgement.error).__name__) == answer.outcome, judgement.error
-    assert re.search(answer.pattern, str(judgement.error)), judgement.error
+    assert re.search(answer.pattern, str(judgement.error), re.M), judgement.error
 
 
 MISTAKES = {
