@@ -38,7 +38,7 @@ class RustKernelMagics(Magics):
           --expect EXPR       what --run should write: an array, or a dict of them by name
           --partial           let elements that the kernel never wrote keep what they held
           --puzzle NAME       judge the kernel as an answer to this puzzle
-          --device NAME       gpu, isolated or sim
+          --device NAME       gpu, isolated, remote or sim
           --compiler NAME     auto, rustc, oxide or cutile
           --arch sm_NN        the GPU to compile for, or several with commas between
           -D NAME=VALUE       set a `const`

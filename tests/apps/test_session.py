@@ -111,7 +111,7 @@ def test_help_lists_every_command(session, capsys):
 
 
 def test_choices(session):
-    assert set(session.choices("device")) == {"gpu", "isolated", "sim"}
+    assert set(session.choices("device")) == {"gpu", "isolated", "remote", "sim"}
     assert "sm_90" in session.choices("arch")
     assert "tiles/gemm" in session.choices("new")
     assert session.choices("cache") == ["clear"]

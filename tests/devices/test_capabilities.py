@@ -18,4 +18,4 @@ def test_asking_for_capabilities_does_not_import_cupy():
     code = """import sys
 from rustkernel import devices
 print([name for name in devices.NAMES if devices.capabilities(name).measures_speed], "cupy" in sys.modules)"""
-    assert output_of(code) == "['gpu', 'isolated'] False\n"
+    assert output_of(code) == "['gpu', 'isolated', 'remote'] False\n"

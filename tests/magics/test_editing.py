@@ -29,7 +29,7 @@ def test_flags_and_commands_complete(run):
     ("cell", "expected"),
     [
         ("%%rustkernel --force --de§\nfn f() {}", ["--debug", "--device", "--dep"]),
-        ("%%rustkernel --device §\nfn f() {}", ["gpu", "isolated", "sim"]),
+        ("%%rustkernel --device §\nfn f() {}", ["gpu", "isolated", "remote", "sim"]),
         ("%%rustkernel --arch=sm_80,sm_89§", ["sm_89"]),
         ("%%rustkernel --run f(x) \\\n  --qu§\nfn f() {}", ["--quiet"]),
         ("%%rustkernel pri§", []),

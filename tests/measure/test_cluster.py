@@ -274,7 +274,7 @@ def test_a_worker_with_another_rustkernel_or_none(empty_cluster, tmp_path):
     shutil.copytree(ROOT / "playground/rustkernel", copy)
     (copy / "newer.py").write_text("pass")
     (address,) = empty_cluster.add_workers(1, PYTHONPATH=str(copy.parent))
-    with pytest.raises(rk.ToolchainError, match=f"1 of 1 workers.*{address} has another version of rustkernel. Inst"):
+    with pytest.raises(rk.ToolchainError, match=f"1 of 1 workers.*{address} has another version of rustkernel .*Inst"):
         empty_cluster.tune()
 
     def uninstall():

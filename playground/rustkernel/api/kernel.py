@@ -13,6 +13,8 @@ from rustkernel.runtime.variant import Variant, variant_of
 
 # The methods that measure import their code when they are called, so that a program that only launches starts sooner.
 if TYPE_CHECKING:
+    from distributed import Client
+
     from rustkernel.api.module import Module
     from rustkernel.measure.debugging.recording import Recording
     from rustkernel.measure.timing import Timing
@@ -80,7 +82,11 @@ class Kernel(Displayable):
     @property
     def ptx(self) -> str:
         """The PTX of the module that holds this kernel. Of several architectures, it is the one that would run."""
-        return self._configured.compiled.ptx(self._configured.config, self._configured.bound)
+        configured = self._configured
+        # The code of a kernel that is out of date can still be read.
+        is_stale = configured.compiled.stale_reason
+        compiled, config = (configured.compiled, configured.config) if is_stale else configured.target()
+        return compiled.ptx(config, configured.bound)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Run:
         """Launches the kernel, and waits for it unless it has a stream.
@@ -102,7 +108,7 @@ class Kernel(Displayable):
     @_explains_keywords
     def on(
         self,
-        device: str | None = None,
+        device: "str | Client | None" = None,
         *,
         stream: Any = None,
         shared_bytes: int | None = None,
@@ -114,7 +120,8 @@ class Kernel(Displayable):
         """Returns this kernel with another launch configuration. An argument that is left out keeps its value.
 
         Args:
-            device: "gpu", "isolated" (the GPU, from a worker process), "sim" or "auto".
+            device: "gpu", "isolated" (the GPU, from a worker process), "sim" or "auto". A Dask client runs launches on
+                one of its workers' GPUs, and "remote" does so through Dask's default client.
             stream: A CuPy or PyTorch stream. A call then does not wait, and `rk.synchronize()` raises its faults.
             shared_bytes: The bytes of dynamic shared memory for each block of a SIMT kernel.
             timeout: The seconds after which a launch is stopped with `KernelTimeout`.
@@ -198,6 +205,7 @@ class Kernel(Displayable):
             atol: The absolute tolerance, as for `check`.
             partial: Whether elements may be left unwritten, as for `check`.
             client: A Dask client, whose workers then check and time the configurations. They are still built here.
+                The default is the client of `k.on(client)`, if there is one.
         """
         from rustkernel.measure.expectation import Expectation
         from rustkernel.measure.tuning import search
@@ -255,8 +263,8 @@ class Kernel(Displayable):
 
         configured = self._configured
         configured.compiled.require_current()
-        # A stream means nothing in another process.
-        config = {key: value for key, value in configured.config._asdict().items() if key != "stream"}
+        # A stream or a Dask client means nothing in another process.
+        config = {key: value for key, value in configured.config._asdict().items() if key not in ("stream", "client")}
         compiled, name = configured.compiled.module, self.signature.name
         return module.restore_kernel, (compiled.encode(), name, config, dict(configured.bound), compiled.may_compile)
 

@@ -5,8 +5,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from rustkernel import settings
-from rustkernel.devices.base import GPU, ISOLATED, SIMULATOR, Capabilities, Device, StreamDevice
+from rustkernel.devices.base import GPU, ISOLATED, REMOTE, SIMULATOR, Capabilities, Device, StreamDevice
 from rustkernel.devices.cuda import availability
+from rustkernel.devices.remote import client as clients
 from rustkernel.errors import ArgumentError, ToolchainError
 from rustkernel.launch import streams
 from rustkernel.launch.kinds import KernelKind
@@ -15,9 +16,11 @@ from rustkernel.model import architectures
 
 if TYPE_CHECKING:
     from rustkernel.devices.cuda.meter import GpuMeter
+    from rustkernel.devices.remote.device import RemoteDevice
     from rustkernel.devices.sim.device import Simulator
+    from rustkernel.devices.worker.device import WorkerDevice
 
-_CAPABILITIES = {device.name: device for device in (SIMULATOR, GPU, ISOLATED)}
+_CAPABILITIES = {device.name: device for device in (SIMULATOR, GPU, ISOLATED, REMOTE)}
 NAMES = tuple(_CAPABILITIES)
 
 
@@ -29,7 +32,8 @@ def capabilities(name: str) -> Capabilities:
 def check_name(name: object) -> None:
     """Raises unless `name` is a device's name, "auto" or None."""
     if name not in (None, "auto", *NAMES):
-        raise ArgumentError(f"There is no device {name!r}. Use one of auto, {', '.join(NAMES)}.")
+        advice = " For a Dask cluster, pass distributed.Client(…) of it." if clients.is_cluster(name) else ""
+        raise ArgumentError(f"There is no device {name!r}. Use one of auto, {', '.join(NAMES)}.{advice}")
 
 
 def may_have_streams(name: str | None) -> bool:
@@ -67,8 +71,20 @@ def choose(name: str | None, kind: KernelKind = KernelKind.SIMT, gpu: int | None
         return _fallback(reason) if reason else _cuda()
     if wanted is SIMULATOR:
         return simulator()
+    if wanted is REMOTE:
+        return _remote(None, kind, "A kernel")
     availability.require(kind, gpu)
     return _cuda() if wanted is GPU else _worker()
+
+
+def remote_client(config: LaunchConfig, kernel_name: str) -> Any:
+    """The Dask client that a launch with this configuration goes through, or None if it runs on this machine."""
+    return clients.or_default(config.client, kernel_name) if _is_remote(config) else None
+
+
+def remote(config: LaunchConfig, kind: KernelKind, kernel_name: str) -> "RemoteDevice | None":
+    """The remote device of a launch with this configuration, or None if it runs on this machine."""
+    return _remote(config.client, kind, kernel_name) if _is_remote(config) else None
 
 
 def for_stream(name: str | None, kind: KernelKind) -> StreamDevice | None:
@@ -82,6 +98,9 @@ def for_stream(name: str | None, kind: KernelKind) -> StreamDevice | None:
 def for_launch(launch: Launch) -> Device:
     """The device for a launch that waits."""
     config, module = launch.config, launch.kernel.module
+    if remote_device := remote(config, module.kind, launch.signature.name):
+        remote_device.admit(launch)
+        return remote_device
     # A stream asks for a GPU, whatever the settings say.
     name = config.device if config.stream is None else config.device or "auto"
     # The isolated worker is sent only one architecture, so it could not list the others in its error.
@@ -96,7 +115,7 @@ def for_launch(launch: Launch) -> Device:
 
 
 def default_device(compiler: str = "auto") -> str:
-    """Returns the name of the device that a launch uses by default: "gpu", "isolated" or "sim".
+    """Returns the name of the device that a launch uses by default: "gpu", "isolated", "remote" or "sim".
 
     Some GPUs and drivers run SIMT kernels but not tile kernels. To ask about tile kernels, pass "cutile".
     """
@@ -104,18 +123,22 @@ def default_device(compiler: str = "auto") -> str:
 
     if compiler not in ("auto", *compilers.NAMES):
         raise ArgumentError(f"There is no compiler {compiler!r}. Use one of auto, {', '.join(compilers.NAMES)}.")
-    return choose(None, KernelKind.of_compiler(compiler)).name
+    return REMOTE.name if requested(None) is REMOTE else choose(None, KernelKind.of_compiler(compiler)).name
 
 
 def default_arch(compiler: str = "auto") -> str:
-    """The architecture to compile for: that of the settings, or else that of this machine's GPU.
+    """The architecture to compile for: that of the settings, or else that of the default device's GPU.
 
     If the compiler cannot target it, the result is the default of a machine with no GPU.
     """
     if not (arch := settings.get("ARCH")):
-        if settings.get("DEVICE") == SIMULATOR.name or not availability.supports(KernelKind.SIMT):
+        if settings.get("DEVICE") == REMOTE.name:
+            client = clients.default()
+            arch = (client and _remote(client, KernelKind.SIMT, "A kernel").arch) or architectures.DEFAULT
+        elif settings.get("DEVICE") == SIMULATOR.name or not availability.supports(KernelKind.SIMT):
             return architectures.DEFAULT
-        arch = architectures.for_gpu(availability.capability())
+        else:
+            arch = architectures.for_gpu(availability.capability())
     if KernelKind.of_compiler(compiler) is KernelKind.TILE and architectures.number(arch) < architectures.OLDEST_TILE:
         return architectures.DEFAULT
     return arch
@@ -163,9 +186,27 @@ def simulator() -> "Simulator":
     return Simulator()
 
 
+def private_worker() -> "WorkerDevice":
+    """An isolated device whose worker processes no other device uses. The caller must close it."""
+    from rustkernel.devices.worker.device import WorkerDevice
+
+    return WorkerDevice(_cuda(), is_private=True)
+
+
+def _is_remote(config: LaunchConfig) -> bool:
+    return config.stream is None and (config.device or settings.get("DEVICE")) == REMOTE.name
+
+
+def _remote(client: Any, kind: KernelKind, kernel_name: str) -> "RemoteDevice":
+    client = clients.or_default(client, kernel_name)
+    from rustkernel.devices.remote import device
+
+    return device.for_client(client, kind, kernel_name)
+
+
 def _chooses_gpu(name: str | None, kind: KernelKind, gpu: int | None) -> bool:
-    """Whether `choose` would return a device that runs on a GPU."""
-    return requested(name) is not SIMULATOR and not (
+    """Whether `choose` would return a device that runs on a GPU of this machine."""
+    return requested(name) not in (SIMULATOR, REMOTE) and not (
         availability.why_no_gpu() or availability.why_unsupported(kind, gpu)
     )
 

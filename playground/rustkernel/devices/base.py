@@ -4,11 +4,13 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from rustkernel.devices.lock import DeviceLock
 from rustkernel.errors import KernelFault
 from rustkernel.launch.launch import Launch
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,14 @@ class Capabilities:
     """Whether launches run in another process, so that a fault cannot end this process's CUDA context."""
     checks_accesses: bool = False
     """Whether the device checks and counts each memory access, as the simulator does."""
+    is_remote: bool = False
+    """Whether launches run on a Dask worker. If that has no GPU, its `Device` has the simulator's other flags."""
 
 
 SIMULATOR = Capabilities("sim", checks_accesses=True)
 GPU = Capabilities("gpu", has_streams=True, measures_speed=True)
 ISOLATED = Capabilities("isolated", measures_speed=True, is_isolated=True)
+REMOTE = Capabilities("remote", measures_speed=True, is_isolated=True, is_remote=True)
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class Device(ABC):
         self.measures_speed = capabilities.measures_speed
         self.is_isolated = capabilities.is_isolated
         self.checks_accesses = capabilities.checks_accesses
+        self.is_remote = capabilities.is_remote
 
     @abstractmethod
     def run(self, launch: Launch) -> Outcome:
@@ -105,6 +111,13 @@ class Device(ABC):
         `arithmetic` is "f32", "f64" or "tensor". With None, only the bandwidth is measured.
         """
         return None, None
+
+    def delegate(self, job: Callable[[Launch, "Device"], _Result], launch: Launch) -> _Result:
+        """Calls `job(launch, device)` on the machine that has the device, so that only its result has to travel.
+
+        The job must be picklable, and must leave the launch's arrays as they were.
+        """
+        return job(launch, self)
 
     def admit(self, launch: Launch) -> None:  # noqa: B027
         """Is called when this device is chosen for a launch that waits. It raises if the launch cannot run here."""

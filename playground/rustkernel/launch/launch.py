@@ -33,6 +33,8 @@ class LaunchConfig(NamedTuple):
     """Whether a tile variant is made for the call's own sizes. With None it is, unless a saved variant suits them."""
     capability: int | None = None
     """The compute capability to choose code for, if the launch is to run on another machine's GPU."""
+    client: Any = None
+    """The Dask client of the device "remote". With None, that device uses Dask's default client."""
 
 
 @dataclass(eq=False)

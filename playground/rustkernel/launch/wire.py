@@ -111,6 +111,10 @@ class Encoder:
         maps = {buffer.slot: buffer.tensor_map for buffer in launch.buffers if buffer.tensor_map}
         return WireLaunch(kernel_id, upload, *geometry, launch.values, wire_arrays, launch.constants, config, maps)
 
+    def forget(self, kernel: LoadedKernel) -> None:
+        """Makes a kernel's next launch carry its code again, since the receiver did not decode the last one."""
+        del self._ids[kernel]
+
     def _upload(self, launch: Launch) -> KernelUpload:
         kernel = launch.kernel
         self._ids[kernel] = next(self._new_ids)

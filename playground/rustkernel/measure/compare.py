@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rustkernel import devices
-from rustkernel.devices.base import GPU, SIMULATOR
+from rustkernel.devices.base import GPU, REMOTE, SIMULATOR
 from rustkernel.errors import ArgumentError, Interrupted
 from rustkernel.launch import arrays
 from rustkernel.measure import agreement, costs, counts
@@ -63,9 +63,19 @@ def _check_results(callables: Mapping[str, Callable[[], Any]], reference: Any) -
             row.absent["error"] = finding.why_no_errors
         rows.append(row)
     caveats = [finding.caveat for finding in findings if finding.caveat]
-    return Report(
-        rows, notes=[f"Errors are against {baseline.name}."], baseline=baseline.name, caveats=caveats
-    ), contenders
+    notes = [f"Errors are against {baseline.name}.", *_remote_notes(results)]
+    return Report(rows, notes=notes, baseline=baseline.name, caveats=caveats), contenders
+
+
+def _remote_notes(results: Sequence[Result]) -> list[str]:
+    """Names each remote device that the callables used."""
+    launches = {execution.device: execution.launch for result in results for execution in result.executions}
+    return [
+        f"Remote launches ran on {device.title(launch)}."
+        + (" Their latency includes the network, and their GPU time does not." if device.measures_speed else "")
+        for device, launch in launches.items()
+        if device.is_remote
+    ]
 
 
 def _reference_result(reference: Any) -> Result | None:
@@ -91,6 +101,9 @@ def _simulated_row(name: str, executions: Sequence[Execution]) -> Row:
 
 def _contender(result: Result) -> Contender:
     """Finds where a callable does its work, and notes in a new row what cannot be measured there."""
+    if result.executions and all(execution.device.is_remote for execution in result.executions):
+        row = Row(result.name, REMOTE.name, absent=dict.fromkeys(("memory", "energy"), "it runs on a Dask worker"))
+        return Contender(result.function, row, False, gpu_times=costs.remote_gpu_times(result.executions, row))
     has_gpu_output = any(arrays.library(output) is not np for output in result.outputs.values())
     uses_gpu = bool(result.executions) or has_gpu_output
     row = Row(result.name, GPU.name if uses_gpu else "cpu")

@@ -29,7 +29,7 @@ class Row:
 
     name: str
     device: str
-    """Where the callable did its work: "gpu", "cpu" or "sim"."""
+    """Where the callable did its work: "gpu", "remote", "cpu" or "sim"."""
     matches: bool | None = None
     abs_error: float | None = None
     rel_error: float | None = None

@@ -10,9 +10,11 @@ from rustkernel import devices
 from rustkernel.devices.base import EnergyUnavailable
 from rustkernel.measure import host_memory, noise
 from rustkernel.measure.comparison import Row
+from rustkernel.runtime.run import Execution
 
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 101
 _SECONDS_PER_CALLABLE = 0.5
+_MAX_REMOTE_LAUNCHES = 32
 _MIN_KERNEL_SECONDS = 0.5e-6
 """No kernel is this quick, so a shorter GPU time means that the callable queued nothing on the timed stream."""
 
@@ -38,10 +40,19 @@ def measure_times(contenders: Sequence[Contender]) -> str:
         row.latency = statistics.median(contender.latencies)
         row.gpu_time = statistics.median(contender.gpu_times) if contender.gpu_times else None
         row.spread = noise.spread(samples)
-        ratios = [sample / first_sample for sample, first_sample in zip(samples, ranked_samples[0], strict=True)]
+        ratios = [sample / first_sample for sample, first_sample in zip(samples, ranked_samples[0], strict=False)]
         row.ratio = statistics.median(ratios)
         row.within_noise = max(row.ratio, 1 / row.ratio) - 1 <= max(noise.spread(ratios), noise.MIN_DIFFERENCE)
     return "gpu_time" if all_have_gpu_times else "latency"
+
+
+def remote_gpu_times(executions: Sequence[Execution], row: Row) -> list[float]:
+    """Samples of the total GPU time of a callable's remote launches, each of which its worker times alone."""
+    if len(executions) > _MAX_REMOTE_LAUNCHES:
+        row.absent["GPU time"] = f"it makes more than {_MAX_REMOTE_LAUNCHES} remote launches"
+        return []
+    samples = [each.device.sample(each.start or each.launch, is_quick=True).cold for each in executions]
+    return [sum(times) for times in zip(*samples, strict=False)]
 
 
 def measure_memory_and_energy(contenders: Sequence[Contender]) -> list[str]:
@@ -94,5 +105,5 @@ def _take_samples(contenders: Sequence[Contender]) -> None:
         for contender in order:
             contender.latencies.append(latency(contender.function))
         for contender in order:
-            if stopwatch and "GPU time" not in contender.row.absent:
+            if stopwatch and contender.uses_gpu and "GPU time" not in contender.row.absent:
                 contender.gpu_times.append(stopwatch.cold(contender.function))

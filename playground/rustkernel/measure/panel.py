@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rustkernel.devices.base import SIMULATOR
 from rustkernel.display import Displayable
 from rustkernel.measure import bench, counts, history, units
 from rustkernel.measure.timing import Timing
@@ -66,7 +67,7 @@ def _simulator_timing(execution: Execution) -> Timing:
     assert execution.outcome
     seconds = execution.outcome.seconds
     launch_counts = counts.collect_after_run(execution.start or execution.launch, seconds)
-    return Timing((seconds,), execution.device.name, warm=None, counts=launch_counts)
+    return Timing((seconds,), SIMULATOR.name, warm=None, counts=launch_counts)
 
 
 def _format_shape(extents: tuple[int, ...]) -> str:

@@ -35,7 +35,7 @@ class Timing(Displayable):
     samples: tuple[float, ...]
     """The time of each launch. On a GPU, each is measured between CUDA events, with a cold L2 cache."""
     device: str
-    """Where the kernel ran: "gpu", "isolated" or "sim". The simulator's time says nothing about a GPU's."""
+    """Where the kernel ran: "gpu", "isolated", "remote" or "sim". A simulator's time says nothing about a GPU's."""
     warm: float | None
     """The median time with the data left in the cache. It is None on the simulator."""
     counts: Counts | None
@@ -58,6 +58,8 @@ class Timing(Displayable):
         details = self._details
         if self.counts:
             lines = [f"{self.counts}; {units.duration(self.median)} in the simulator, which says nothing of GPU speed"]
+            if devices.capabilities(self.device).is_remote:
+                lines.insert(0, details.headline)
         else:
             lines = [details.headline, *(f"{value} {label}" for label, value in figures(self).items()), *details.notes]
         return _join_with_failure(lines, details.failure)
@@ -109,7 +111,8 @@ def details_of(timing: Timing) -> TimingDetails:
 
 def is_simulated(timing: Timing) -> bool:
     """Whether the samples are the simulator's own running time, and so no measure of the kernel's speed."""
-    return not devices.capabilities(timing.device).measures_speed
+    # A remote worker that has no GPU simulates, and only the simulator gives counts.
+    return timing.counts is not None or not devices.capabilities(timing.device).measures_speed
 
 
 def first_failure(scaling: Scaling) -> str:

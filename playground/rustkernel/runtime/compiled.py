@@ -18,7 +18,7 @@ from rustkernel.launch.tensor_maps import TensorMap
 from rustkernel.launch.tiles.binder import HINTS, TileBinder
 from rustkernel.launch.tiles.variants import SavedVariants
 from rustkernel.model import architectures, storage
-from rustkernel.model.artifact import Artifact
+from rustkernel.model.artifact import Artifact, Request
 from rustkernel.model.signature import Signature
 from rustkernel.model.tensor_maps import takes_array
 from rustkernel.runtime import missing_code
@@ -46,6 +46,8 @@ class CompiledModule:
         self._code: dict[tuple[str, _Instance], LoadedModule] = {}
         self._add(artifacts)
         self._saved = self._instances() if is_loaded else []
+        self._is_loaded = is_loaded
+        self._retargeted: dict[str, CompiledModule] = {}
 
     @property
     def artifact(self) -> Artifact:
@@ -86,6 +88,33 @@ class CompiledModule:
         instances = [self.instance(instance, arch).artifact for instance in self._instances()]
         return CompiledModule([self.sources[arch], *instances])
 
+    def archs_for(self, arch: str, is_tile: bool) -> tuple[str, ...]:
+        """The architectures that the module needs in order to run on another machine's GPU, which is of `arch`.
+
+        A module with one architecture is compiled for that GPU instead, though sm_90a is kept for sm_90. A module that
+        is meant for shipping keeps the code that it would really run there.
+        """
+        archs, capability = self.archs, architectures.number(arch)
+        if len(archs) == 1 and self.may_compile:
+            return archs if architectures.number(archs[0]) == capability else (arch,)
+        return archs if architectures.best_fit(archs, capability, is_tile) else architectures.as_list([*archs, arch])
+
+    def retargeted(self, arch: str, signature: Signature) -> "CompiledModule":
+        """The module for a remote GPU of `arch`. It is this one if that suits the GPU, or else is compiled once."""
+        archs = self.archs_for(arch, signature.is_tile)
+        # A machine that loads a saved module may have no Rust.
+        fits = self._is_loaded and architectures.best_fit(self.archs, architectures.number(arch), signature.is_tile)
+        if fits or archs == self.archs:
+            return self
+        if arch not in self._retargeted:
+            if not self.may_compile:
+                raise missing_code.refusal(
+                    f"{signature.name} is for {', '.join(self.archs)}, and must be compiled for {arch}"
+                )
+            artifacts = self._build(self.request, archs, f"{signature.name} needs compiling for {arch}")
+            self._retargeted.setdefault(arch, CompiledModule(artifacts))
+        return self._retargeted[arch]
+
     def kernel(self, signature: Signature) -> "CompiledKernel":
         """One of the module's kernels. This is where the two kinds of kernel part ways."""
         return (TileKernel if signature.is_tile else SimtKernel)(self, signature)
@@ -110,16 +139,20 @@ class CompiledModule:
             signature = next(signature for signature in source.signatures if signature.name == name)
             present = [other for other in self._instances() if other[0] == name]
             raise missing_code.instance_error(signature, instance, present)
+        request = dataclasses.replace(self.request, instance=instance)
+        return self._build(request, self.archs, f"{name} needs compiling for these arguments")
+
+    def _build(self, request: Request, archs: tuple[str, ...], need: str) -> list[Artifact]:
         # A program that only runs saved code never imports the compilers.
         from rustkernel import compilers
         from rustkernel.compilers import inputs
 
-        if changed := inputs.changed(source):
+        if changed := inputs.changed(self.sources[self.archs[0]]):
             raise CompileError(
-                f"{name} needs compiling for these arguments, but the {changed.kind} {changed.name} is not "
+                f"{need}, but the {changed.kind} {changed.name} is not "
                 "as it was when the rest of its module was compiled. Compile the module again."
             )
-        return compilers.find_or_build_each(dataclasses.replace(self.request, instance=instance), self.archs)[0]
+        return compilers.find_or_build_each(request, archs)[0]
 
 
 class CompiledKernel(ABC):
@@ -138,6 +171,19 @@ class CompiledKernel(ABC):
         """The module's architectures that the kernel's launch contract allows."""
         self.stale_reason = ""
         """Why the kernel may no longer be used, and the fix, worded to follow "`k` is out of date:"."""
+        self._retargeted: dict[str, CompiledKernel] = {}
+
+    def retargeted(self, arch: str) -> "CompiledKernel":
+        """This kernel, compiled for a remote GPU of `arch`."""
+        if (module := self.module.retargeted(arch, self.signature)) is self.module:
+            return self
+        if arch not in self._retargeted:
+            name = self.signature.name
+            found = [each for source in module.sources.values() for each in source.signatures if each.name == name]
+            if not found:
+                raise CompileError(f"The worker's GPU is {arch}, and for that the source has no kernel `{name}`.")
+            self._retargeted.setdefault(arch, module.kernel(found[0]))
+        return self._retargeted[arch]
 
     def require_current(self) -> None:
         """Raises if the kernel is out of date."""

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from rustkernel import devices
-from rustkernel.devices.base import Device, FastLauncher
+from rustkernel.devices.base import REMOTE, Device, FastLauncher
+from rustkernel.devices.remote import client as clients
 from rustkernel.errors import ArgumentError
 from rustkernel.launch import geometry
 from rustkernel.launch.launch import Launch, LaunchConfig
+from rustkernel.model import architectures
 from rustkernel.model.signature import Signature
 from rustkernel.runtime.compiled import CompiledKernel
 from rustkernel.runtime.execute import execute
@@ -42,7 +44,7 @@ class ConfiguredKernel:
 
     def on(
         self,
-        device: str | None = None,
+        device: Any = None,
         *,
         stream: Any = None,
         shared_bytes: int | None = None,
@@ -52,8 +54,12 @@ class ConfiguredKernel:
         specialize: bool | None = None,
     ) -> "ConfiguredKernel":
         """Implements `k.on(…)`."""
-        devices.check_name(device)
         name, old = self.signature.name, self.config
+        client = old.client if device is None else None
+        if clients.is_client(device):
+            clients.require_usable(device, name)
+            device, client = REMOTE.name, device
+        devices.check_name(device)
         if shared_bytes is not None and not geometry.is_count(shared_bytes):
             raise ArgumentError(
                 f"{name}: `shared_bytes` is a count of bytes, but it got {shared_bytes!r}. Pass an int."
@@ -83,6 +89,7 @@ class ConfiguredKernel:
             raise ArgumentError(f"{name}: a launch on a stream does not wait, so it can have no `timeout`. Drop one.")
         config = config._replace(
             device=device or old.device,
+            client=client,
             stream=stream,
             timeout=timeout,
             checks=checks or old.checks,
@@ -100,13 +107,21 @@ class ConfiguredKernel:
 
     def prepare(self, args: Sequence[Any], keywords: Mapping[str, Any] = {}) -> Launch:
         """Checks a call's arguments, compiles any code that they need, and returns the launch."""
-        compiled = self.compiled
-        if compiled.stale_reason:
-            compiled.require_current()
+        compiled, config = self.target()
         if self.bound:
             keywords = {**self.bound, **keywords}
-        binder = compiled.binder or compiled.choose_binder(args, keywords, self.config)
-        return binder.bind(args, keywords, self.config)
+        binder = compiled.binder or compiled.choose_binder(args, keywords, config)
+        return binder.bind(args, keywords, config)
+
+    def target(self) -> tuple[CompiledKernel, LaunchConfig]:
+        """The kernel and the configuration that a launch uses. For a remote GPU, both are made for that GPU."""
+        compiled, config = self.compiled, self.config
+        if compiled.stale_reason:
+            compiled.require_current()
+        remote = devices.remote(config, compiled.kind, compiled.signature.name)
+        if remote and remote.arch:
+            return compiled.retargeted(remote.arch), config._replace(capability=architectures.number(remote.arch))
+        return compiled, config
 
     def call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Run:
         """Checks a call and launches it. The call waits for the kernel unless it has a stream."""
@@ -129,7 +144,8 @@ class ConfiguredKernel:
 
     def choose_device(self) -> Device:
         """The device that the configuration selects, as far as that can be told without a call's arguments."""
-        return devices.choose(self.config.device, self.compiled.kind)
+        config, kind = self.config, self.compiled.kind
+        return devices.remote(config, kind, self.signature.name) or devices.choose(config.device, kind)
 
 
 def _is_positive_number(value: Any) -> bool:

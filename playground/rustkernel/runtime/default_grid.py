@@ -65,25 +65,34 @@ def examine(after: Launch, before: Launch, device: Device, outcome: Outcome) -> 
         result = coverage.find(after, before, device, outcome.written_masks, may_simulate=_is_small(after))
         if result.unwritten and any(buffer.parameter.space for buffer in after.written):
             _try_larger_grids(after, before, result.unwritten, outcome)
-    examined = _facts(after.kernel).examined
-    if len(examined) >= _MOST_SHAPES:
-        examined.clear()
-    examined.add(_shapes(after))
+    _note_examined(after)
 
 
 def examine_on_copies(launch: Launch, device: Device) -> None:
     """Runs and examines a launch on copies of its arrays, if it needs examining."""
     if needs_examining(launch):
-        copy = launch.copy(tracks_writes=True)
-        with device.restoring_statics(launch):
-            outcome = device.run(copy)
-        if outcome.fault:
-            raise outcome.fault
-        examine(copy, launch, device, outcome)
+        device.delegate(_run_and_examine, launch)
+        _note_examined(launch)
 
 
 def advice(launch: Launch) -> str:
     return f"Say how to launch it: {launch.signature.name}[grid, block](…)."
+
+
+def _run_and_examine(launch: Launch, device: Device) -> None:
+    copy = launch.copy(tracks_writes=True)
+    with device.restoring_statics(launch):
+        outcome = device.run(copy)
+    if outcome.fault:
+        raise outcome.fault
+    examine(copy, launch, device, outcome)
+
+
+def _note_examined(launch: Launch) -> None:
+    examined = _facts(launch.kernel).examined
+    if len(examined) >= _MOST_SHAPES:
+        examined.clear()
+    examined.add(_shapes(launch))
 
 
 def _facts(loaded_kernel: LoadedKernel) -> _KernelFacts:

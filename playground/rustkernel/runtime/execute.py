@@ -8,8 +8,8 @@ from contextvars import ContextVar
 
 from rustkernel import devices, errors
 from rustkernel.devices.base import Device
-from rustkernel.errors import KernelFault
-from rustkernel.launch import pytorch
+from rustkernel.errors import KernelFault, ToolchainError
+from rustkernel.launch import arrays, pytorch
 from rustkernel.launch.launch import Launch
 from rustkernel.runtime import default_grid
 from rustkernel.runtime.run import Execution, Run, SavedExecution, execution_of, make_run
@@ -73,7 +73,13 @@ def execute(launch: Launch) -> Run:
         return make_run(execution)
     if is_examined:
         assert execution.outcome
-        default_grid.examine(launch, start, device, execution.outcome)
+        try:
+            default_grid.examine(launch, start, device, execution.outcome)
+        except ToolchainError:
+            # Examining launches the kernel again. If that loses the worker, the call must leave no trace.
+            pairs = zip(launch.writable, start.writable, strict=True)
+            launch.copy_back({buffer: arrays.to_host(copy.array) for buffer, copy in pairs})
+            raise
     run = make_run(execution.without_copies())
     if watch and is_watched:
         watch.executions[run] = execution

@@ -94,7 +94,7 @@ class Run(display.Displayable):
 
     @property
     def device(self) -> str:
-        """The name of the device that ran the kernel: "gpu", "isolated" or "sim"."""
+        """The name of the device that ran the kernel: "gpu", "isolated", "remote" or "sim"."""
         return self._execution.device_name
 
     @property

@@ -6,6 +6,8 @@ import dataclasses
 import functools
 import logging
 import pickle
+import platform
+import random
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -89,6 +91,10 @@ class WorkerPool:
         in_use = {worker.device.identity for worker in busy}
         return next((worker for worker in self._usable() if worker.device.identity not in in_use), None)
 
+    def choose(self) -> Worker:
+        """One worker, for a client that needs only one. The choice is random, to spread clients over the GPUs."""
+        return random.SystemRandom().choice(self._usable())
+
     def submit(self, worker: Worker, job: Callable[..., Any]) -> Any:
         """Starts `job(device=…, **shared)` on a worker, and returns a Dask future of its pickled result.
 
@@ -154,13 +160,18 @@ class WorkerPool:
     def _survey(self, addresses: list[str]) -> _Survey:
         """Asks workers for their versions and devices. A worker that has just died is left out."""
         survey: dict[str, list[DeviceLock] | str] = {}
-        for address, answer in self._ask(addresses, fingerprint).items():
+        # The other questions are sent as bytecode, which would crash another version of Python.
+        ours = platform.python_version_tuple()
+        for address, theirs in self._run(addresses, platform.python_version_tuple).items():
+            if not isinstance(theirs, Exception) and tuple(theirs[:2]) != ours[:2]:
+                survey[address] = f"has Python {'.'.join(theirs)}, and this process has {'.'.join(ours)}"
+        for address, answer in self._ask([each for each in addresses if each not in survey], fingerprint).items():
             if "No module named 'rustkernel'" in str(answer):
                 survey[address] = "has no rustkernel"
             elif isinstance(answer, Exception):
                 survey[address] = f"has another version of rustkernel, or a broken one ({summarise(answer)})"
             elif answer != self._fingerprint:
-                survey[address] = "has another version of rustkernel"
+                survey[address] = f"has another version of rustkernel ({answer}, and this is {self._fingerprint})"
         matching = [address for address in addresses if address not in survey]
         for address, answer in self._ask(matching, self._available_devices).items():
             is_failure = isinstance(answer, Exception)
@@ -169,17 +180,20 @@ class WorkerPool:
 
     def _ask(self, addresses: list[str], question: Callable[[], Any]) -> dict[str, Any]:
         """Calls a function on each reachable worker, and returns its result or its exception by address."""
-        if not addresses:
-            return {}
-        try:
-            answers = self._client.run(_make_job_runner(), pickle.dumps(question), workers=addresses, on_error="return")
-        except Exception as error:
-            raise ClusterUnavailable(f"the scheduler does not answer ({summarise(error)})") from None
+        answers = self._run(addresses, _make_job_runner(), pickle.dumps(question))
         return {
             address: answer if isinstance(answer, Exception) else pickle.loads(answer)
             for address, answer in answers.items()
-            if not isinstance(answer, OSError)
         }
+
+    def _run(self, addresses: list[str], function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+        if not addresses:
+            return {}
+        try:
+            answers = self._client.run(function, *args, workers=addresses, on_error="return")
+        except Exception as error:
+            raise ClusterUnavailable(f"the scheduler does not answer ({summarise(error)})") from None
+        return {address: answer for address, answer in answers.items() if not isinstance(answer, OSError)}
 
     def _admit(self, survey: _Survey) -> None:
         for address, offered in survey.items():
@@ -208,7 +222,7 @@ def _require_same_version(kernel_name: str, survey: _Survey) -> None:
     if problems := [f"{address} {problem}" for address, problem in survey.items() if isinstance(problem, str)]:
         raise ToolchainError(
             f"{kernel_name}: {len(problems)} of {len(survey)} workers cannot take part. {problems[0]}. "
-            "Install the same rustkernel on every worker as here, and restart them. They need no Rust."
+            "Install the same rustkernel and Python on every worker as here, and restart them. They need no Rust."
         )
 
 

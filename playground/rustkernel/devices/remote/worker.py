@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import sys
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from rustkernel.launch.kinds import KernelKind
 from rustkernel.launch.launch import Launch
 
 _PACKAGE = Path(__file__).parents[2]
+_TOP_MODULE = __name__.partition(".")[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +28,10 @@ class StoredArrays:
 
 
 def fingerprint() -> str:
-    """A digest of rustkernel's code. Two commits may share a version number, yet differ in their wire format."""
+    """rustkernel's version and a digest of its code. Commits that share a version may differ in wire format."""
     files = sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.ptx")])
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return f"{sys.modules[_TOP_MODULE].__version__}+{digest[:16]}"
 
 
 def available_devices(device_name: str | None, kind: KernelKind) -> list[DeviceLock]:
@@ -41,11 +44,11 @@ def available_devices(device_name: str | None, kind: KernelKind) -> list[DeviceL
 
 def receive(message: wire.WireLaunch, stored: StoredArrays, device: DeviceLock) -> Launch:
     """Rebuilds a launch that carries its kernel's code, with fresh statics. The caller holds the device's lock."""
-    placed = {key: array if device.gpu is None else _try_upload(array) for key, array in stored.by_key.items()}
+    placed = {key: array if device.gpu is None else try_upload(array) for key, array in stored.by_key.items()}
     return wire.Decoder(lambda reference: placed[reference.key]).decode(message)
 
 
-def _try_upload(array: Any) -> Any:
+def try_upload(array: Any) -> Any:
     """Copies an array to the current GPU, where the isolated process can share it.
 
     An array that CuPy cannot hold stays on the host, and is then copied to the GPU for each launch.

@@ -41,14 +41,18 @@ _workers_lock = threading.RLock()
 class WorkerDevice(Device):
     """The device "isolated". Each GPU gets one worker process, which is replaced whenever it is lost."""
 
-    def __init__(self, in_process: Device) -> None:
-        """`in_process` is the same GPU without isolation. It does whatever a worker cannot, or need not."""
+    def __init__(self, in_process: Device, is_private: bool = False) -> None:
+        """`in_process` is the same GPU without isolation. It does whatever a worker cannot, or need not.
+
+        A private device shares its worker processes with no other, so only its own faults reset its statics.
+        """
         super().__init__(ISOLATED)
         self._in_process = in_process
+        self._workers, self._lock = ({}, threading.RLock()) if is_private else (_workers, _workers_lock)
 
     def run(self, launch: Launch) -> Outcome:
         try:
-            outcome: Outcome = _request("run", bools.normalised(launch))
+            outcome: Outcome = self._request("run", bools.normalised(launch))
         except KernelFault as fault:
             return Outcome("", fault, 0)
         return outcome
@@ -59,22 +63,22 @@ class WorkerDevice(Device):
             with self.restoring_statics(launch):
                 if fault := self.run(launch.copy()).fault:
                     raise fault
-        samples: Samples = _request("sample quickly" if is_quick else "sample", bools.normalised(launch))
+        samples: Samples = self._request("sample quickly" if is_quick else "sample", bools.normalised(launch))
         return samples
 
     @contextlib.contextmanager
     def restoring_statics(self, launch: Launch) -> Iterator[None]:
-        with _workers_lock:
-            _request("save statics", launch)
-            worker = _workers[_gpu_of(launch)]
+        with self._lock:
+            self._request("save statics", launch)
+            worker = self._workers[_gpu_of(launch)]
             try:
                 yield
             finally:
-                if _workers.get(_gpu_of(launch)) is worker:
-                    _request("restore statics", launch)
+                if self._workers.get(_gpu_of(launch)) is worker:
+                    self._request("restore statics", launch)
 
     def registers(self, launch: Launch) -> int | None:
-        return int(_request("count registers", launch))
+        return int(self._request("count registers", launch))
 
     def title(self, launch: Launch) -> str:
         return f"{self.hardware(launch)} (isolated)"
@@ -90,6 +94,58 @@ class WorkerDevice(Device):
 
     def try_enqueue(self, launch: Launch, prefers_queueing: bool) -> Device | None:
         return self._in_process.try_enqueue(launch, prefers_queueing)
+
+    def kill(self) -> None:
+        """Kills the worker processes, which ends a launch that another thread is waiting for."""
+        for worker in list(self._workers.values()):
+            worker.kill()
+
+    def close(self) -> None:
+        """Stops the worker processes, and frees what they hold."""
+        with self._lock:
+            _stop_workers(self._workers)
+
+    def _request(self, action: Action, launch: Launch, uses_ipc: bool = True) -> Any:
+        """Has the worker of the launch's GPU perform an action, and copies back the arrays that were sent by value."""
+        wire_arrays: Sequence[WireArray | None] = [None] * len(launch.buffers)
+        if action in _ACTIONS_WITH_ARRAYS:
+            try:
+                wire_arrays = _encode_arrays(launch, uses_ipc)
+            except driver.ERRORS as error:
+                raise context.explain(error, f"waiting for the work before {launch.signature.name}") from None
+        reply = self._exchange(action, launch, wire_arrays)
+        if isinstance(reply.error, IpcUnavailable):
+            return self._request(action, launch, uses_ipc=False)
+        if reply.error:
+            raise reply.error
+        if reply.written:
+            writable = launch.writable
+            copied = [
+                buffer
+                for buffer, wire_array in zip(launch.buffers, wire_arrays, strict=True)
+                if wire_array and type(wire_array.data) is not IpcMemory and buffer in writable
+            ]
+            launch.copy_back(dict(zip(copied, reply.written, strict=True)))
+        return reply.result
+
+    def _exchange(self, action: Action, launch: Launch, wire_arrays: Sequence[WireArray | None]) -> Reply:
+        """Sends one request to a live worker, and replaces a worker that cannot go on afterwards."""
+        gpu = _gpu_of(launch)
+        with self._lock:
+            if gpu in self._workers and not self._workers[gpu].is_alive:
+                self._workers.pop(gpu).stop()
+            if gpu not in self._workers:
+                self._workers[gpu] = _Worker(gpu)
+            try:
+                reply = self._workers[gpu].request(action, launch, wire_arrays)
+            except BaseException:
+                self._workers.pop(gpu).stop()
+                raise
+            if reply.needs_restart:
+                self._workers.pop(gpu).stop()
+                # The next worker starts while the user reads the error.
+                self._workers[gpu] = _Worker(gpu)
+        return reply
 
 
 class _Worker:
@@ -137,65 +193,23 @@ class _Worker:
                 f"The worker for isolated launches stopped with status {status}. {output} See `rustkernel doctor`."
             ) from None
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def stop(self) -> None:
         """Kills the process. Once this returns, its kernel can no longer write to shared arrays."""
         with self._process, self._connection, self._log:
             self._process.kill()
 
 
-@atexit.register
-def _stop_workers() -> None:
-    while _workers:
-        _, worker = _workers.popitem()
+def _stop_workers(workers: dict[int, _Worker] = _workers) -> None:
+    while workers:
+        _, worker = workers.popitem()
         worker.stop()
 
 
 def _gpu_of(launch: Launch) -> int:
     return int(runtime.getDevice()) if launch.gpu is None else launch.gpu
-
-
-def _request(action: Action, launch: Launch, uses_ipc: bool = True) -> Any:
-    """Has the worker of the launch's GPU perform an action, and copies back the arrays that were sent by value."""
-    wire_arrays: Sequence[WireArray | None] = [None] * len(launch.buffers)
-    if action in _ACTIONS_WITH_ARRAYS:
-        try:
-            wire_arrays = _encode_arrays(launch, uses_ipc)
-        except driver.ERRORS as error:
-            raise context.explain(error, f"waiting for the work before {launch.signature.name}") from None
-    reply = _exchange(action, launch, wire_arrays)
-    if isinstance(reply.error, IpcUnavailable):
-        return _request(action, launch, uses_ipc=False)
-    if reply.error:
-        raise reply.error
-    if reply.written:
-        writable = launch.writable
-        copied = [
-            buffer
-            for buffer, wire_array in zip(launch.buffers, wire_arrays, strict=True)
-            if wire_array and type(wire_array.data) is not IpcMemory and buffer in writable
-        ]
-        launch.copy_back(dict(zip(copied, reply.written, strict=True)))
-    return reply.result
-
-
-def _exchange(action: Action, launch: Launch, wire_arrays: Sequence[WireArray | None]) -> Reply:
-    """Sends one request to a live worker, and replaces a worker that cannot go on afterwards."""
-    gpu = _gpu_of(launch)
-    with _workers_lock:
-        if gpu in _workers and not _workers[gpu].is_alive:
-            _workers.pop(gpu).stop()
-        if gpu not in _workers:
-            _workers[gpu] = _Worker(gpu)
-        try:
-            reply = _workers[gpu].request(action, launch, wire_arrays)
-        except BaseException:
-            _workers.pop(gpu).stop()
-            raise
-        if reply.needs_restart:
-            _workers.pop(gpu).stop()
-            # The next worker starts while the user reads the error.
-            _workers[gpu] = _Worker(gpu)
-    return reply
 
 
 def _encode_arrays(launch: Launch, uses_ipc: bool) -> list[WireArray | None]:
@@ -220,4 +234,5 @@ def _encode_array(buffer: Buffer, uses_ipc: bool) -> WireArray | None:
     return wire.as_raw_bytes(buffer)
 
 
+atexit.register(_stop_workers)
 os.register_at_fork(after_in_child=_workers.clear)

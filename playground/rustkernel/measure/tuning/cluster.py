@@ -30,6 +30,8 @@ class ClusterRunner(TrialRunner):
         # If neither the kernel nor this process's settings name a device, each worker follows its own settings.
         device_name = devices.requested_name(kernel.config.device)
         requested = devices.requested(device_name)
+        if requested and requested.is_remote:
+            device_name = requested = None
         try:
             self._pool = WorkerPool(client, self._name, device_name, kernel.compiled.kind)
         except ClusterUnavailable as reason:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from rustkernel import progress
+from rustkernel import devices, progress
 from rustkernel.devices.remote.client import require_usable
 from rustkernel.errors import ArgumentError, Error, Interrupted, KernelFault, warn
 from rustkernel.launch.launch import Launch
@@ -117,7 +117,7 @@ class _Search:
 
 
 def _choose_runner(kernel: ConfiguredKernel, args: Sequence[Any], client: Any) -> TrialRunner:
-    if client is None:
+    if client is None and (client := devices.remote_client(kernel.config, kernel.signature.name)) is None:
         return LocalRunner(kernel, args)
     require_usable(client, kernel.signature.name)
     # This imports Dask, which is optional.

@@ -12,7 +12,6 @@ from rustkernel import compilers
 from rustkernel.errors import ArgumentError, CompileError
 from rustkernel.launch import geometry
 from rustkernel.launch.tiles.binder import HINTS
-from rustkernel.model import architectures
 from rustkernel.runtime import missing_code
 from rustkernel.runtime.compiled import CompiledKernel, CompiledModule
 from rustkernel.runtime.configured import ConfiguredKernel
@@ -84,7 +83,7 @@ def apply(kernel: ConfiguredKernel, settings: Mapping[str, Any], arch: str | Non
 def _recompile(kernel: CompiledKernel, const_items: dict[str, Any], arch: str | None) -> CompiledKernel:
     """Returns the kernel itself if nothing changes. The new module keeps all the architectures of the old one."""
     module, name = kernel.module, kernel.signature.name
-    archs = _archs_for(kernel, arch) if arch else module.archs
+    archs = module.archs_for(arch, kernel.signature.is_tile) if arch else module.archs
     if not const_items and archs == module.archs:
         return kernel
     if not module.may_compile:
@@ -97,19 +96,6 @@ def _recompile(kernel: CompiledKernel, const_items: dict[str, Any], arch: str | 
         if signature.name == name:
             return CompiledModule(artifacts).kernel(signature)
     raise CompileError(f"With these values the source has no kernel `{name}`.")
-
-
-def _archs_for(kernel: CompiledKernel, arch: str) -> tuple[str, ...]:
-    """The architectures that a module needs in order to be tuned on GPUs of `arch`.
-
-    A module with one architecture is compiled for those GPUs instead, though sm_90a is kept for sm_90. A module that
-    is meant for shipping is tuned on the code that it would really run there.
-    """
-    archs, capability = kernel.module.archs, architectures.number(arch)
-    if len(archs) == 1 and kernel.module.may_compile:
-        return archs if architectures.number(archs[0]) == capability else (arch,)
-    fits = architectures.best_fit(archs, capability, kernel.signature.is_tile)
-    return archs if fits else architectures.as_list([*archs, arch])
 
 
 def _is_function(entry: Any) -> bool:
