@@ -70,6 +70,7 @@ bench: setup .venv/tools
 	$(BIN)/python benchmarks/gallery.py
 	$(BIN)/python benchmarks/launches.py
 	$(BIN)/python benchmarks/lab.py
+	$(BIN)/python benchmarks/remote.py
 	$(BIN)/python benchmarks/decoding.py
 
 gpu-pack: setup .venv/tools

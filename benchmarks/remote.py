@@ -91,7 +91,7 @@ def measure(client: Any, other_client: Any) -> None:
 def main() -> None:
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES") or "0"}
     loopback: dict[str, Any] = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    cluster: Any = LocalCluster(n_workers=1, env=visible, dashboard_address=None, **loopback)
+    cluster = LocalCluster(n_workers=1, env=visible, dashboard_address=None, **loopback)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with cluster, Client(cluster) as client, Client(cluster) as other_client:
         measure(client, other_client)

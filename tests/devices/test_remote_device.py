@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
+import corpus
 import rustkernel as rk
 from rustkernel import devices
 from rustkernel.devices.remote import device as remote_device
@@ -157,6 +158,16 @@ def test_prints_and_panics_come_back(client, capsys):
     assert caught.value.line == line_of("panics", "nothing to see")
 
 
+def test_a_wild_access_is_a_fault_and_the_next_call_works(client):
+    wild = corpus.kernel("far_away").on(client)
+    with pytest.raises(rk.MemoryFault):
+        wild(*corpus.arguments("far_away"))
+    with pytest.raises(rk.Error, match="`expect=`") as caught:
+        wild.tune(*corpus.arguments("far_away"), space={"grid": [2]})
+    assert "gave no result" not in str(caught.value)
+    build("basics").scale.on(client).check(floats(8), 2.0, poison(8), expect=2 * floats(8))
+
+
 def test_check_bench_compare_play_and_tune(client, has_gpu):
     scale, x, out = build("basics").scale.on(client), floats(32, 32), poison(32, 32)
     assert scale.check(x, 2.0, out, expect=2 * x).device == "remote"
@@ -268,11 +279,11 @@ def test_an_interrupt_stops_the_kernel_and_frees_the_device(client, other_client
 
 def test_a_lost_connection_is_one_error_and_ends_the_session(client, other_client):
     churn, out = build("remote").churn[1, 1], np.ones(1, "u8")
+    kept = churn.on(other_client)
     lease = connection(other_client)._lease.key
     with ThreadPoolExecutor(1) as threads:
-        call = threads.submit(churn.on(other_client), ENDLESS, out)
+        call = threads.submit(kept, ENDLESS, out)
         wait_for(lambda: is_busy(client))
-        kept = churn.on(other_client)
         other_client.close()
         with pytest.raises(rk.ToolchainError, match=r"churn: the connection .* was lost.*arrays are as they were"):
             call.result()

@@ -13,8 +13,6 @@ from rustkernel.runtime.variant import Variant, variant_of
 
 # The methods that measure import their code when they are called, so that a program that only launches starts sooner.
 if TYPE_CHECKING:
-    from distributed import Client
-
     from rustkernel.api.module import Module
     from rustkernel.measure.debugging.recording import Recording
     from rustkernel.measure.timing import Timing
@@ -108,7 +106,7 @@ class Kernel(Displayable):
     @_explains_keywords
     def on(
         self,
-        device: "str | Client | None" = None,
+        device: Any = None,
         *,
         stream: Any = None,
         shared_bytes: int | None = None,

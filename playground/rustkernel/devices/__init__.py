@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from rustkernel.devices.cuda.meter import GpuMeter
     from rustkernel.devices.remote.device import RemoteDevice
     from rustkernel.devices.sim.device import Simulator
-    from rustkernel.devices.worker.device import WorkerDevice
 
 _CAPABILITIES = {device.name: device for device in (SIMULATOR, GPU, ISOLATED, REMOTE)}
 NAMES = tuple(_CAPABILITIES)
@@ -184,13 +183,6 @@ def simulator() -> "Simulator":
     from rustkernel.devices.sim.device import Simulator
 
     return Simulator()
-
-
-def private_worker() -> "WorkerDevice":
-    """An isolated device whose worker processes no other device uses. The caller must close it."""
-    from rustkernel.devices.worker.device import WorkerDevice
-
-    return WorkerDevice(_cuda(), is_private=True)
 
 
 def _is_remote(config: LaunchConfig) -> bool:

@@ -112,7 +112,7 @@ class Encoder:
         return WireLaunch(kernel_id, upload, *geometry, launch.values, wire_arrays, launch.constants, config, maps)
 
     def forget(self, kernel: LoadedKernel) -> None:
-        """Makes a kernel's next launch carry its code again, since the receiver did not decode the last one."""
+        """Makes a kernel's next launch carry its code again, since the receiver may not have decoded the last."""
         del self._ids[kernel]
 
     def _upload(self, launch: Launch) -> KernelUpload:
@@ -134,7 +134,7 @@ class Decoder:
     def __init__(self, resolve: Callable[[Any], Any]) -> None:
         """`resolve` returns the NumPy or CuPy array that an `IpcMemory` or an `ArrayReference` stands for."""
         self._resolve = resolve
-        self._modules: weakref.WeakValueDictionary[int, LoadedModule] = weakref.WeakValueDictionary()
+        self._modules: dict[int, LoadedModule] = {}
         self._kernels: dict[int, tuple[LoadedKernel, Sequence[tuple[Parameter, int]]]] = {}
 
     def decode(self, message: WireLaunch) -> Launch:
@@ -165,5 +165,6 @@ class Decoder:
 
     def _install(self, kernel_id: int, upload: KernelUpload) -> None:
         module = self._modules.setdefault(upload.module_id, LoadedModule(upload.artifact))
+        self._modules = {key: kept for key, kept in self._modules.items() if key in upload.live_ids}
         self._kernels = {key: kernel for key, kernel in self._kernels.items() if key in upload.live_ids}
         self._kernels[kernel_id] = LoadedKernel(module, upload.signature, upload.codes), upload.array_parameters

@@ -85,10 +85,10 @@ class Connection:
                     message = self._encoder.encode(launch, _references(launch.buffers, digests), config)
                     flags = launch.tracks_writes, restores_statics, returns_arrays
                     reply = self._exchange(Request(job, message, contents, *flags))
+                    if message.upload and (reply.missing or reply.error):
+                        self._encoder.forget(launch.kernel)
                     if not (missing := set(reply.missing)):
                         break
-                    if message.upload:
-                        self._encoder.forget(launch.kernel)
                 self._sent.update(dict.fromkeys([*digests.values(), *(digest for digest, _ in reply.changed.values())]))
         except ClusterUnavailable as reason:
             raise ToolchainError(

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from rustkernel import devices, errors
+from rustkernel import errors
 from rustkernel.devices.base import REMOTE, Device, Outcome, Samples
 from rustkernel.devices.lock import DeviceLock
 from rustkernel.devices.remote.connection import Connection
+from rustkernel.devices.sim.device import Simulator
 from rustkernel.launch.kinds import KernelKind
 from rustkernel.launch.launch import Launch
 
@@ -44,8 +45,8 @@ class RemoteDevice(Device):
             )
 
     def run(self, launch: Launch) -> Outcome:
-        outcome: Outcome
-        outcome, registers = self._request(_run, launch, returns_arrays=True)
+        result: tuple[Outcome, int | None] = self._request(_run, launch, returns_arrays=True)
+        outcome, registers = result
         # A run's panel shows the registers, and must still open once the cluster has gone.
         if registers:
             launch.kernel.loaded[self] = registers
@@ -68,7 +69,7 @@ class RemoteDevice(Device):
             _restores_statics.reset(token)
 
     def hardware(self, launch: Launch) -> str:
-        return devices.simulator().hardware(launch) if self._why_simulated else self.connection.lock.model
+        return Simulator().hardware(launch) if self._why_simulated else self.connection.lock.model
 
     def title(self, launch: Launch) -> str:
         worker = f"the Dask worker {self.connection.address}"
@@ -78,7 +79,7 @@ class RemoteDevice(Device):
 
     def registers(self, launch: Launch) -> int | None:
         if self._why_simulated:
-            return devices.simulator().registers(launch)
+            return Simulator().registers(launch)
         if self not in launch.kernel.loaded:
             launch.kernel.loaded[self] = self._request(_registers, launch, sends_arrays=False)
         registers: int | None = launch.kernel.loaded[self]

@@ -1,6 +1,8 @@
 """The messages between the remote device and its session on a Dask worker."""
 
 import hashlib
+import io
+import pickle
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -42,6 +44,18 @@ class Reply(NamedTuple):
     error: Error | None = None
     missing: frozenset[bytes] = frozenset()
     """The digests of the arrays that the worker no longer has. If there are any, it has done nothing."""
+
+
+class _ReplyPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # Dask makes pickles hold an exception's traceback and context, and not every context can be unpickled.
+        return value.__reduce__() if isinstance(value, Error) else NotImplemented
+
+
+def pickled(result: Any) -> bytes:
+    """Pickles a worker's result. Each error in it travels without the exceptions that led to it."""
+    _ReplyPickler(file := io.BytesIO()).dump(result)
+    return file.getvalue()
 
 
 def digest(data: Any) -> bytes:

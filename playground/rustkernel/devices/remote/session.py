@@ -11,22 +11,25 @@ import pickle
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import distributed.system
 import numpy as np
 import zict
 
-from rustkernel import devices
 from rustkernel.devices.base import Device
 from rustkernel.devices.cuda import availability
 from rustkernel.devices.lock import DeviceLock
 from rustkernel.devices.remote import messages, worker
 from rustkernel.devices.remote.messages import Reply, Request
+from rustkernel.devices.sim.device import Simulator
 from rustkernel.errors import Error, ToolchainError
 from rustkernel.launch import arrays, wire
 from rustkernel.launch.kinds import KernelKind
 from rustkernel.launch.launch import Launch
+
+if TYPE_CHECKING:
+    from rustkernel.devices.worker.device import WorkerDevice
 
 _CACHE_SHARE_OF_MEMORY = 0.25
 _CACHE_ENTRY_BYTES = 1024
@@ -49,7 +52,7 @@ class Session:
 
     def __init__(self, lock: DeviceLock) -> None:
         self._lock = lock
-        self._isolated = None if lock.gpu is None else devices.private_worker()
+        self._isolated = None if lock.gpu is None else _private_isolated_device()
         self._decoder = wire.Decoder(self._resolve)
         self._contents: dict[bytes, bytes] = {}
         """The arrays of the current request. They are held here, since the cache may be too small for them."""
@@ -70,18 +73,17 @@ class Session:
                     return
                 self._busy_thread = threading.get_ident()
             try:
-                request, self.inbox = pickle.loads(b"".join(self.inbox)), []
-                reply = self._perform(request)
+                reply = self._perform(pickle.loads(b"".join(self.inbox)))
             finally:
                 with self._state_lock:
-                    self._busy_thread, self._contents = None, {}
+                    self._busy_thread, self._contents, self.inbox = None, {}, []
         except Error as error:
             reply = Reply(error=error)
         except (Exception, _Stopped) as error:
             if not self._is_closed:
                 logging.getLogger("distributed.worker").exception("A rustkernel launch failed")
             reply = Reply(error=ToolchainError(f"The Dask worker failed ({error!r}). Its log has the traceback."))
-        self.outbox = memoryview(pickle.dumps(reply))
+        self.outbox = memoryview(messages.pickled(reply))
 
     def close(self) -> None:
         """Stops any launch in progress, so that an endless kernel does not hold the device, and frees the GPU."""
@@ -107,7 +109,7 @@ class Session:
         received = self._decoder.decode(request.launch)
         received.tracks_writes = request.tracks_writes
         is_simulated = self.why_simulated[received.kernel.module.kind]
-        device: Device = devices.simulator() if is_simulated or not self._isolated else self._isolated
+        device: Device = Simulator() if is_simulated or not self._isolated else self._isolated
         # Copies to and from the GPU would disturb another user's timing as much as a kernel would.
         with self._lock.held():
             launch = _placed(received, on_gpu=device.measures_speed)
@@ -165,6 +167,14 @@ async def _close_with_lease(lease: str, dask_worker: Any) -> None:
             await asyncio.sleep(_LEASE_POLL_SECONDS)
     finally:
         _sessions.pop(lease).close()
+
+
+def _private_isolated_device() -> "WorkerDevice":
+    # These import CuPy, which a client or a worker with no GPU may lack.
+    from rustkernel.devices.cuda.device import CudaDevice
+    from rustkernel.devices.worker.device import WorkerDevice
+
+    return WorkerDevice(CudaDevice(), is_private=True)
 
 
 def _why_simulated(lock: DeviceLock, kind: KernelKind) -> str | None:

@@ -8,8 +8,9 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rustkernel import devices
+from rustkernel import settings
 from rustkernel.devices import lock
+from rustkernel.devices.base import SIMULATOR
 from rustkernel.devices.cuda import availability, gpu_lock
 from rustkernel.devices.lock import DeviceLock
 from rustkernel.launch import arrays, wire
@@ -36,8 +37,7 @@ def fingerprint() -> str:
 
 def available_devices(device_name: str | None, kind: KernelKind) -> list[DeviceLock]:
     """The locks of this worker's GPUs, or of its simulator if the GPUs are not wanted or cannot run such a kernel."""
-    requested = devices.requested(device_name)
-    if (requested is None or requested.measures_speed) and availability.supports(kind):
+    if (device_name or settings.get("DEVICE")) != SIMULATOR.name and availability.supports(kind):
         return gpu_lock.for_all_gpus()
     return [lock.for_simulator()]
 

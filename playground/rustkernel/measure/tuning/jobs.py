@@ -28,5 +28,7 @@ def compute_outputs(message: WireLaunch, device: DeviceLock, stored: StoredArray
         try:
             execution = check.check_launch(trial.with_timeout(worker.receive(message, stored, device)), None)
         except Error as error:
+            # Dask makes pickles hold an exception's context, and not every context can be unpickled.
+            error.__context__ = None
             return error
         return {name: arrays.to_host(array) for name, array in execution.arrays.items()}
