@@ -700,3 +700,52 @@ pub unsafe fn late_handover_skips_a_consumer(x: &[u32], rows: Map, out: *mut u32
         flags[block].store(round + 1, Release);
     }
 }
+
+#[kernel]
+pub unsafe fn both_sides_wait_in_one_helper(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let (tile, full, empty) = ring(128);
+    let wait = |bar: *mut Barrier, parity: u32| while !mbarrier_try_wait_parity(bar, parity) {}; // fault
+    if tid() == 128 {
+        wait(empty, FIXED as u32);
+        mbarrier_arrive_expect_tx(full, 1, ROW_BYTES);
+        cp_async_bulk_tensor_2d_g2s(tile.cast(), rows, 0, 0, full);
+    } else if tid() < 128 {
+        wait(full, 0);
+        *out.add(tid()) = *tile.add(tid());
+    }
+}
+
+#[kernel]
+pub unsafe fn block_barrier_among_the_consumers(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let (tile, _, empty) = ring(128);
+    if tid() >= 128 {
+        while !mbarrier_try_wait_parity(empty, 0) {} // fault
+    } else {
+        *tile.add(tid()) = x[tid()];
+        if FIXED { barrier_cta_sync(1, 128) } else { sync_threads() } // named
+        *out.add(tid()) = *tile.add(127 - tid());
+        mbarrier_arrive(empty);
+    }
+}
+
+#[kernel]
+pub unsafe fn producer_warp_before_the_warpgroup(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let (_, _, empty) = ring(128);
+    let (producer, first_consumer) = if FIXED { (128, 0) } else { (0, 32) };
+    if tid() == producer {
+        wait(empty, 0);
+    } else if (first_consumer..first_consumer + 128).contains(&tid()) {
+        wgmma_fence(); // fault
+        *out.add(tid() - first_consumer) = 1;
+        mbarrier_arrive(empty);
+    }
+}
+
+#[kernel]
+pub unsafe fn cp_async_arrival_is_not_counted(x: &[u32], rows: Map, out: *mut u32, sink: Map, flags: &Flags) {
+    let (tile, _, copied) = ring(128);
+    cp_async_ca_4(tile.add(tid()), &x[tid()]);
+    if FIXED { cp_async_mbarrier_arrive_noinc(copied) } else { cp_async_mbarrier_arrive(copied) }
+    while !mbarrier_try_wait_parity(copied, 0) {} // fault
+    *out.add(tid()) = *tile.add(127 - tid());
+}

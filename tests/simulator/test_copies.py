@@ -205,11 +205,16 @@ def test_warpgroups_take_turns_at_named_barriers(copies, device, blocks):
     assert (out == expected).all()
 
 
+def test_a_barrier_with_no_count_meets_a_counted_arrival(copies, device):
+    copies.uncounted_wait[1, 96](out := poison(2, 32, dtype="u4"))
+    assert (out == 3 * np.arange(32)).all()
+
+
 @pytest.mark.parametrize(
     ("at", "offset", "message", "hint"),
     [
         ([0, 0], 64, "must be aligned to 128 bytes, and is byte 64 of `TILE`", "multiple of 128"),
-        ([0, 0], 4 * WORDS - 128, "write to `TILE[4096]`, which is out of bounds", "Compare"),
+        ([0, 0], 4 * WORDS - 128, "write to `TILE[4096]`, which is out of bounds", "hold the whole copy"),
         ([3, 0], 0, "must start at a multiple of 16 bytes in its row, not at element 3", "multiple of 4"),
         ([0], 0, "has 1 coordinates, and its tensor map has 2 axes", "2d instruction"),
     ],

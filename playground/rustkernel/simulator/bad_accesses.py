@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rustkernel.simulator.addresses import WINDOWS, reach
 from rustkernel.simulator.regions import Region
 
+BOUNDS_HINT = "Nothing checks this index on a GPU. Compare it with the length first."
 _STRAY_HINT = "Check how the pointer is computed: an index may have wrapped around below zero."
 _SPACE_NAMES = {"const": "constant", "param": "parameter"}
 
@@ -26,7 +27,7 @@ def explain(regions: Sequence[Region], address: int, size: int, space: str | Non
         return f"{action} {noun} {operand:#x}, which is in none of the kernel's arrays or variables", _STRAY_HINT
     element = _element(region, offset, size)
     if not 0 <= offset <= region.size - size:
-        hint = "Nothing checks this index on a GPU. Compare it with the length first."
+        hint = BOUNDS_HINT
         if region.space == "local":
             return f"{action} {element}, which has {region.size} bytes", hint
         overhang = f" by {size} bytes" if 0 <= offset < region.size else ""

@@ -39,7 +39,7 @@ def collective(instruction: Instruction, code: Code) -> warps.Collective:
 
 def wait(instruction: Instruction, code: Code) -> waits.Wait | None:
     """Decodes a collective that queues at a gate, such as a named barrier. Returns None for any other."""
-    return _decode(waits.decode, instruction, code) if waits.is_wait(instruction) else None
+    return _decode(waits.decode, instruction, code) if waits.is_wait(instruction, code) else None
 
 
 def decode_all(code: Code) -> None:

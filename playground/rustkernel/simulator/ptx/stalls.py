@@ -40,6 +40,8 @@ class Stalls:
 
     def _deadlock(self, is_polling: bool) -> KernelFault:
         waits, failed_waits = self._waits, self._mbarriers.failed_waits if is_polling else []
+        if self._convergence.is_hopeless():
+            return self._convergence.deadlock()
         # A thread at an mbarrier waits for something in particular, and the others most likely wait for that thread.
         if failed_waits and (deadlocks.has_clear_cause(failed_waits) or not waits.is_within_a_block):
             at_barriers = [(group, block) for group, block, _ in waits.blocked]

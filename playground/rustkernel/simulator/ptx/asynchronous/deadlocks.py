@@ -16,6 +16,12 @@ _PHASE_HINT = (
     "Check the parity: use number n of a barrier, from 0, waits with `n & 1`. A producer's first wait for an empty "
     "stage must be skipped, or use parity 1. If it is right, an arrival is missing, or the count is too low."
 )
+_NOINC_HINT = (
+    "`cp_async_mbarrier_arrive` holds a phase open until the copies end, but does not count as an arrival. Use its "
+    f"`_noinc` form, or arrive as well. {_PHASE_HINT}"
+)
+_AT_A_BARRIER = "at a barrier"
+_BARRIER_HINT = "sync_threads() waits for the producer too, so consumers need a named barrier to wait for each other."
 
 
 class _Stuck(NamedTuple):
@@ -47,7 +53,7 @@ def explain(
         f"deadlock: this thread waits for phase {barrier.phase} of {barrier.label}, with parity {stuck.parity}, which "
         f"has had {arrivals} of the {barrier.count} arrivals that it expects{batch.on_line(barrier.init_place)}"
     )
-    hint = _COUNT_HINT if arrivals else _PHASE_HINT
+    hint = _COUNT_HINT if arrivals else _NOINC_HINT if barrier.has_uncounted_arrivals else _PHASE_HINT
     if barrier.expected_bytes != barrier.arrived_bytes:
         source = f" from the copy{batch.on_line(barrier.copy_place)}" if barrier.arrived_bytes else ""
         message += (
@@ -57,10 +63,15 @@ def explain(
         hint = BYTES_HINT
     cluster_lanes = batch.threads_per_block * batch.blocks_per_cluster
     others = [(each.lane, each.place, f"for {each.barrier.label}") for each in waits if each.place != stuck.place]
-    for lane, place, what in [*others, *((*waiter, "at a barrier") for waiter in at_barriers)]:
+    others += [(*waiter, _AT_A_BARRIER) for waiter in at_barriers]
+    # A producer and its consumers may wait on the same line, in a helper function.
+    others += [(each.lane, None, f"for {each.barrier.label}") for each in waits if each.barrier.label != barrier.label]
+    for lane, place, what in others:
         if lane // cluster_lanes == stuck.lane // cluster_lanes:
             block, thread = batch.monitor.coordinates(lane)
             message += f". Meanwhile thread {thread} of block {block} waits {what}{batch.on_line(place)}"
+            if what == _AT_A_BARRIER and hint == _PHASE_HINT:
+                hint = f"{_BARRIER_HINT} {hint}"
             break
     return batch.monitor.fault(BarrierDivergence, message, stuck.place, stuck.lane, hint)
 

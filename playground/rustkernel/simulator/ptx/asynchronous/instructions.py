@@ -91,6 +91,7 @@ def _arrive_after_copies(form: Form, code: Code) -> Action:
         if not is_counted:
             for barrier, total in selection.totals(np.ones(group.lanes.size)):
                 barrier.pending += total
+                barrier.has_uncounted_arrivals = True
         group.batch.unit(Transfers).arrive_later(selection)
 
     return arrive

@@ -51,6 +51,8 @@ class Mbarrier:
     """The first lane of the latest successful wait, the number of phases that it saw complete, and its place."""
     repeated_wait: tuple[int, int, Place | None] | None = None
     """A wait that a lane has passed twice with no phase in between."""
+    has_uncounted_arrivals: bool = False
+    """Whether `cp.async.mbarrier.arrive` has been used on it without `noinc`."""
 
 
 class Selection(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 from rustkernel.isa.ptx import Instruction
 from rustkernel.simulator.access_modes import AccessMode
 from rustkernel.simulator.addresses import WINDOWS
+from rustkernel.simulator.bad_accesses import BOUNDS_HINT
 from rustkernel.simulator.events import AccessEvent
 from rustkernel.simulator.memory import BadAccess
 from rustkernel.simulator.ptx import clusters, operands
@@ -18,6 +19,10 @@ from rustkernel.simulator.regions import Array
 SPACES = ("global", "shared", "shared::cta", "shared::cluster")
 WIDEST_UNIT = 8
 """The most bytes that the observers take as one value."""
+_BULK_BOUNDS_HINT = (
+    "The array must hold the whole copy from where it starts. Its size is in bytes, or else is the box that was given "
+    "to rk.tensor_map."
+)
 
 
 class Units(NamedTuple):
@@ -85,7 +90,8 @@ class Address:
                 [(*located, slice(None))] if located else batch.memory.split_by_region(pointers, *requirements)
             )
         except BadAccess as error:
-            raise BadAccess(str(error), error.hint, int(units.positions[error.position])) from None
+            hint = _BULK_BOUNDS_HINT if mode.engine == "bulk" and error.hint == BOUNDS_HINT else error.hint
+            raise BadAccess(str(error), hint, int(units.positions[error.position])) from None
         if units.ranks is not None:
             owners = owners - owners % batch.blocks_per_cluster + units.ranks
         if batch.blocks_per_cluster > 1:

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from rustkernel.errors import KernelFault
 from rustkernel.isa.ptx import Instruction
+from rustkernel.simulator.grid import WARP
 from rustkernel.simulator.ptx import literals, operands
 from rustkernel.simulator.ptx.asynchronous.barriers import ClusterBarrier, Gate, NamedBarriers
 from rustkernel.simulator.ptx.asynchronous.register_pool import RegisterPool
@@ -23,13 +26,27 @@ class Wait(NamedTuple):
     leave: Action | None = None
 
 
-def is_wait(instruction: Instruction) -> bool:
-    """Whether this is `setmaxnreg`, or a barrier of a cluster or of a given number of threads."""
-    if instruction.op not in ("bar", "barrier") or "warp" in instruction.modifiers:
-        return instruction.op == "setmaxnreg"
-    return "cluster" in instruction.modifiers or len(instruction.operands) > (
-        3 if "red" in instruction.modifiers else 1
-    )
+def is_wait(instruction: Instruction, code: Code) -> bool:
+    """Whether this is `setmaxnreg`, a cluster's barrier, or a barrier for which some instruction gives a count."""
+    if not _is_block_barrier(instruction):
+        return instruction.op == "setmaxnreg" or "cluster" in instruction.modifiers
+    if _has_count(instruction):
+        return True
+    counted = {_number(other) for other in code.function.body if _is_block_barrier(other) and _has_count(other)}
+    # Barrier 0 is that of sync_threads(), which a number that is computed at run time is taken to avoid.
+    return 0 in counted if _number(instruction) == 0 else bool(counted)
+
+
+def _is_block_barrier(instruction: Instruction) -> bool:
+    return instruction.op in ("bar", "barrier") and {"warp", "cluster"}.isdisjoint(instruction.modifiers)
+
+
+def _has_count(barrier: Instruction) -> bool:
+    return len(barrier.operands) > (3 if "red" in barrier.modifiers else 1)
+
+
+def _number(barrier: Instruction) -> int | None:
+    return literals.integer(barrier.operands["red" in barrier.modifiers])
 
 
 def decode(form: Form, code: Code) -> Wait:
@@ -67,12 +84,14 @@ def _named_barrier(form: Form, code: Code) -> Wait:
     kind, sources = form.need("sync", "arrive", "red"), list(form.instruction.operands)
     reduction = form.need("popc", "and", "or") if kind == "red" else ""
     write = operands.writer(code, sources.pop(0) if reduction else "_", form.type)
-    read_id, read_count = (operands.reader(code, source, "u32") for source in sources[:2])
-    read_vote = operands.reader(code, sources[2], "pred") if reduction else None
+    read_id = operands.reader(code, sources[0], "u32")
+    read_count = operands.reader(code, sources[1], "u32") if _has_count(form.instruction) else None
+    read_vote = operands.reader(code, sources[-1], "pred") if reduction else None
 
     def enter(group: Group) -> None:
         group.require_untainted(sources, form.instruction, "a barrier")
-        ids, counts = group.flat(read_id(group)), group.flat(read_count(group))
+        whole_block = np.array([group.batch.warps_per_block * WARP])
+        ids, counts = group.flat(read_id(group)), group.flat(read_count(group) if read_count else whole_block)
         votes = group.flat(read_vote(group)) if read_vote else False
         group.batch.unit(NamedBarriers).queue(
             group, group.place(form.instruction), ids, counts, kind != "arrive", votes

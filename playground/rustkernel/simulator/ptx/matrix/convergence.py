@@ -53,10 +53,17 @@ class Convergence:
             self.waiting[counter] = incomplete
         return complete
 
+    def is_hopeless(self) -> bool:
+        """Whether the first waiting thread needs one that has exited, or that its block does not have."""
+        if not self.waiting:
+            return False
+        group, block = self._first_waiting()
+        width, (row, thread) = _width(block), divmod(group.lanes.item(0), self._batch.threads_per_block)
+        return int(self._batch.is_alive[row, thread - thread % width :][:width].sum()) < width
+
     def deadlock(self) -> KernelFault:
         """Returns the fault of the first waiting thread, for when no other thread can join it."""
-        counter, group = min(self.waiting.items(), key=lambda item: item[1].lanes.item(0))
-        block, threads = group.frame.code.blocks[counter[-1]], self._batch.threads_per_block
+        (group, block), threads = self._first_waiting(), self._batch.threads_per_block
         assert block.end
         width, lane = _width(block), group.lanes.item(0)
         units, first = self._units(group, width), lane % threads // width * width
@@ -74,8 +81,14 @@ class Convergence:
                 f"Move it out of any branch that divides a {unit}, and let no thread return before it. At the edge of "
                 "a matrix, fill the tile with zeros and guard only the loads and stores."
             )
+        if width == WARPGROUP:
+            hint = f"A warpgroup starts at a multiple of {width} threads, so a lone producer warp goes last. {hint}"
         message = f"`{block.end.op}` needs all {width} threads of its {unit}, and {why}"
         return self._batch.monitor.fault(BarrierDivergence, message, group.place(block.end), lane, hint)
+
+    def _first_waiting(self) -> tuple[Group, BasicBlock]:
+        counter, group = min(self.waiting.items(), key=lambda item: item[1].lanes.item(0))
+        return group, group.frame.code.blocks[counter[-1]]
 
     def _units(self, group: Group, width: int) -> Array:
         """Returns the number of each lane's warp or warpgroup."""
