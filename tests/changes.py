@@ -43,6 +43,12 @@ FLOAT_SUM = 'by_floats[blocks, 256](x.astype("f4") / 7, xp.zeros(1, "f4")).outpu
 SMALL_PRODUCT = 'tiled.on("sim")(a[:32, :32].copy(), b[:32, :32].copy(), c[:32, :32].copy())'
 HALF_A_WARP = 'fragments.on("sim")[1, 32](numbers, numbers[:128], np.zeros((32, 16), "f4"))'
 SMALL_GEMM = 'gemm.on("sim")[(1, 1), 128](*small)'
+SMALL_PIPELINE = 'pipelined.on("sim")[(1, 1), 160](*small)'
+SMALL_IN_TURN = 'in_turn.on("sim")[(1, 1), 128](*small)'
+PIPELINE_FLAGS = '--run "pipelined[grid, 160](*maps, n, c)" --expect "wanted"'
+IN_TURN_FLAGS = '--run "in_turn[grid, 128](*maps, n, c)" --expect "wanted"'
+MULTIPLY = "                multiply(&mut sums, ring.add(slot * STAGE));\n"
+RELEASE = "                barrier::mbarrier_arrive(empty.add(slot));\n"
 TRANSPOSED = "a[col * n + k] * b[k * n + row]"
 SHIFT, DIVISION = "(value as usize / 8) as f32", "(value as usize / x.len()) as f32"
 RESOURCES = "sweep.kernel.specialize(c, a, b).resources"
@@ -205,6 +211,23 @@ CHANGES = {
         ),
     ],
     "17": [
+        change(
+            ("move the `mbarrier_arrive` above the `multiply`", SMALL_PIPELINE),
+            edit("pub unsafe fn pipelined", MULTIPLY + RELEASE, RELEASE + MULTIPLY, PIPELINE_FLAGS, "--quiet"),
+            run(SMALL_PIPELINE, error="DataRace"),
+        ),
+        change(
+            "`160`",
+            edit("pub unsafe fn pipelined", "(slot), 128", "(slot), 160", PIPELINE_FLAGS, "--quiet"),
+            run(SMALL_PIPELINE, error="BarrierDivergence"),
+        ),
+        change(
+            ("`wait(full, 0)`", SMALL_IN_TURN),
+            edit("pub unsafe fn in_turn", "wait(full, step)", "wait(full, 0)", IN_TURN_FLAGS, "--quiet"),
+            run(SMALL_IN_TURN, error="DataRace"),
+        ),
+    ],
+    "18": [
         change(
             ("`if t == 40 && reach == 8 { cuda_device::debug::breakpoint(); }`", "`--device sim`"),
             edit("x[:64].cumsum()", ADDITION, STOP + ADDITION, "--run", "--device sim --run"),

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 
@@ -58,7 +60,8 @@ def shell():
             pytest.skip(NO_MODEL)
         return error, "".join(output.data.get("text/html", "") for output in captured.outputs)
 
-    with pytest.MonkeyPatch.context() as patch:
+    # A notebook may choose its device through the environment.
+    with pytest.MonkeyPatch.context() as patch, mock.patch.dict(os.environ):
         patch.setenv("MPLBACKEND", "agg")
         # IPython replaces `__main__` with a module of its own, and does not restore it.
         patch.setitem(sys.modules, "__main__", sys.modules["__main__"])

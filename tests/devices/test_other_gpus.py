@@ -14,7 +14,8 @@ import pytest
 import course
 import rustkernel as rk
 from rustkernel import devices
-from rustkernel.apps import doctor
+from rustkernel.apps import doctor, puzzles
+from rustkernel.apps.puzzles import judge
 from rustkernel.devices.binary import binary_of
 from rustkernel.devices.cuda import availability, cupy_install
 from rustkernel.isa import cubin
@@ -201,8 +202,45 @@ def notebooks_with(text):
     return [path for path in course.NOTEBOOKS if any(text in cell.source for cell in course.cells(path))]
 
 
-SIMT_NOTEBOOKS = notebooks_with("cuda_device")
-TILE_NOTEBOOKS = [path for path in notebooks_with("#[cutile::module]") if path not in SIMT_NOTEBOOKS]
+NEWER_GPU_NOTEBOOKS = notebooks_with("so this notebook uses the simulator")
+SIMT_NOTEBOOKS = [path for path in notebooks_with("cuda_device") if path not in NEWER_GPU_NOTEBOOKS]
+TILE_NOTEBOOKS = [path for path in notebooks_with("#[cutile::module]") if path not in notebooks_with("cuda_device")]
+
+
+def mock_cupy(monkeypatch, capability):
+    """This CuPy can only name the GPU, so any work on the GPU fails."""
+    cupy, device = types.ModuleType("cupy"), types.SimpleNamespace(compute_capability=str(capability))
+    cupy.cuda, cupy.ndarray = types.SimpleNamespace(Device=lambda: device), type("ndarray", (), {})
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(devices, "_cuda", lambda: types.SimpleNamespace(name="gpu"))
+
+
+@pytest.mark.parametrize(
+    ("number", "capability"),
+    [("17", 75), *(pytest.param(*case, marks=pytest.mark.slow) for case in [("16", 75), ("17", 89), ("17", 120)])],
+)
+def test_a_notebook_that_the_gpu_cannot_run_says_so_and_uses_the_simulator(machine, monkeypatch, number, capability):
+    machine(capability)
+    mock_cupy(monkeypatch, capability)
+    (path,) = (path for path in NEWER_GPU_NOTEBOOKS if path.name.startswith(number))
+    shown, names = run_as_stored(path)
+    assert (names["sm"], names["gpu"]) == (capability, False)
+    assert "GB/s" not in shown
+    np.testing.assert_array_equal(names["c"], names["wanted"])
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "arch"), [("menu", 75, "sm_80"), ("league", 75, "sm_80"), ("potluck", 89, "sm_90")]
+)
+def test_a_puzzle_that_the_gpu_cannot_run_says_so_and_uses_the_simulator(machine, capsys, name, capability, arch):
+    machine(capability)
+    session, puzzle = rk.Session(), puzzles.ALL[name]
+    session.run_cell(puzzle.solution, puzzle=name)
+    printed = capsys.readouterr().out
+    assert f"needs {arch}, and this machine's default is sm_{capability}" in printed and "✓ Solved" in printed
+    kernel = session.namespace[name]
+    kernel, args = judge.set_up_case(kernel, kernel.signature, puzzle.cases()[0], 0)
+    assert kernel(*args).device == "sim"
 
 
 @pytest.mark.slow
@@ -227,8 +265,10 @@ def test_the_other_notebooks_build_for_a_t4_and_run(device, machine, monkeypatch
     shown, names = run_as_stored(path, skips_failed_builds=device == "gpu")
     kernels = [value for value in names.values() if isinstance(value, rk.Kernel) and not value.signature.is_tile]
     for kernel in (kernel for kernel in kernels if not kernel._configured.compiled.stale_reason):
-        assert ".target sm_75" in kernel.ptx
-        assert device == "gpu" or nvidia.ptxas_errors(kernel.ptx, "sm_75") == ""
+        puzzle = puzzles.ALL.get(kernel.signature.name) if path.stem.startswith("puzzles") else None
+        arch = (puzzle and puzzle.arch) or "sm_75"
+        assert f".target {arch}" in kernel.ptx
+        assert device == "gpu" or nvidia.ptxas_errors(kernel.ptx, arch) == ""
     assert (T4 in shown) == (device == "gpu" and path.name.startswith("09"))
 
 

@@ -90,6 +90,15 @@ def run_call(options: RunOptions, global_names: dict[str, Any], local_names: dic
     return result
 
 
+def puzzle_target(puzzle: Puzzle, device: str | None) -> tuple[str | None, str | None]:
+    """Returns the architecture and the device of a puzzle's cell. A GPU that is too old gives way to the simulator."""
+    default = devices.default_arch()
+    if not (arch := puzzle.arch_instead_of(default)):
+        return None, device
+    print(f"`{puzzle.name}` needs {arch}, and this machine's default is {default}, so it is built for the simulator.")
+    return arch, device or devices.SIMULATOR.name
+
+
 def run_puzzle(puzzle: Puzzle, attempt: Module, namespace: dict[str, Any], quiet: bool) -> None:
     """Judges an attempt at a puzzle, displays the judgement, and raises the attempt's error if it has one."""
     judgement = judge(puzzle, attempt)

@@ -80,9 +80,11 @@ class Session:
                 from rustkernel.apps import cell_runs, cells, puzzles
 
                 lists = _as_tuple(use), _as_tuple(deps), _as_tuple(features)
+                chosen_puzzle = puzzles.find(puzzle) if puzzle else None
+                if chosen_puzzle and arch is None:
+                    arch, device = cell_runs.puzzle_target(chosen_puzzle, device)
                 build_options = cells.BuildOptions(name, *lists, defines or {}, compiler, arch, force, debug, fma)
                 run_options = cell_runs.RunOptions(run, expect, partial, puzzle, device, quiet)
-                chosen_puzzle = puzzles.find(puzzle) if puzzle else None
                 with _indexing_for_the_editor():
                     module = self._builder.build(source, build_options)
             cell_runs.publish(module, self.namespace, device)

@@ -335,3 +335,44 @@ for i in 0..4 {
     let (row, col) = ((top + lane / 4 + i / 2 * 8).min(dishes - 1), lane % 4 * 2 + i % 2);
     for k in 0..8 { sums[i] += x[8 * row + k] as f32 * table[8 * k + col] as f32; }
 }
+
+/// league | fetches after its only barrier | solved
+unsafe { cp_async_wait_group(0) };
+thread::sync_threads();
+fetch(round + 1);
+points += (0..8).filter(|&rival| score(round, t) > score(round, rival)).count() as u32
+
+/// league | takes a barrier for a wait | DataRace | cp.async
+fetch(round + 1);
+thread::sync_threads();
+for rival in 0..8 { points += (score(round, t) > score(round, rival)) as u32; }
+thread::sync_threads()
+
+/// league | waits after the barrier | DataRace | STAGES
+fetch(round + 1);
+thread::sync_threads();
+unsafe { cp_async_wait_group(1) };
+for rival in 0..8 { points += (score(round, t) > score(round, rival)) as u32; }
+thread::sync_threads()
+
+/// league | refills a stage that is being read | DataRace | overwrites
+fetch(round + 1);
+unsafe { cp_async_wait_group(1) };
+thread::sync_threads();
+for rival in 0..8 { points += (score(round, t) > score(round, rival)) as u32; }
+
+/// league | does without the copies | OverBudget | ordinary reads of global memory
+unsafe { cp_async_wait_group(0) };
+for rival in 0..8 { points += (x[round * players + i] > x[round * players + i - t + rival]) as u32; }
+
+/// potluck | waits only for its own block | DataRace | BROUGHT
+thread::sync_threads();
+for k in 0..16 { total += unsafe { dsmem_read_u32(&raw const BROUGHT[k % 8], k as u32 / 8) }; }
+cluster_sync()
+
+/// potluck | leaves while the other block reads | MemoryFault | exit
+cluster_sync();
+for k in 0..16 { total += unsafe { dsmem_read_u32(&raw const BROUGHT[k % 8], k as u32 / 8) }; }
+
+/// potluck | reads the other block's inputs again | OverBudget | reads of global memory
+total = x.iter().skip(i / 16 * 16).take(16).sum()

@@ -9,6 +9,7 @@ import numpy as np
 
 from rustkernel.launch.launch import Launch
 from rustkernel.measure.trace import RaceMark, details_of, trace_until_fault
+from rustkernel.simulator.events import AccessEvent
 from rustkernel.simulator.observers.access_log import AccessLog
 
 
@@ -40,6 +41,8 @@ class Footprint:
     races: list[RaceMark]
     sectors: int
     bank_conflicts: int
+    ordinary_reads: int
+    """The reads of global memory that threads made themselves, and not through an asynchronous copy."""
 
     def count(self, kind: str) -> int:
         """Returns the number of accesses of one kind to global memory."""
@@ -62,6 +65,7 @@ class Footprint:
 
 MEASURES: dict[str, Callable[[Footprint], int]] = {
     "reads of global memory": lambda footprint: footprint.count("read"),
+    "ordinary reads of global memory": lambda footprint: footprint.ordinary_reads,
     "atomics on global memory": lambda footprint: footprint.count("atomic"),
     "reads by one thread": Footprint.most_reads,
     "sectors": lambda footprint: footprint.sectors,
@@ -70,9 +74,18 @@ MEASURES: dict[str, Callable[[Footprint], int]] = {
 """The costs that a puzzle can set a budget for."""
 
 
+class _Log(AccessLog):
+    ordinary_reads = 0
+
+    def on_access(self, event: AccessEvent) -> None:
+        super().on_access(event)
+        if event.region.space == "global" and event.mode.reads and not event.mode.engine:
+            self.ordinary_reads += event.lanes.size * len(event.mode.components)
+
+
 def record(launch: Launch) -> Footprint:
     """Simulates a launch on copies. Unlike `Kernel.trace`, it keeps what ran before a panic or a memory fault."""
-    block, log = math.prod(launch.block), AccessLog()
+    block, log = math.prod(launch.block), _Log()
     trace, _ = trace_until_fault(launch, log)
     *inputs, out = ((buffer.parameter.name, buffer.shape, False) for buffer in launch.buffers)
     known = {name for name, _, _ in (*inputs, out)}
@@ -83,4 +96,6 @@ def record(launch: Launch) -> Footprint:
         actors = accesses["block"] * block + accesses["thread"]
         arrays.append(Touched(name, shape, is_shared, actors, accesses["index"], accesses["kind"]))
     races = details_of(trace).race_marks()
-    return Footprint(arrays, math.prod(launch.grid), block, races, trace.sectors, trace.bank_conflicts)
+    return Footprint(
+        arrays, math.prod(launch.grid), block, races, trace.sectors, trace.bank_conflicts, log.ordinary_reads
+    )

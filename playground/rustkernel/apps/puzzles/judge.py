@@ -17,7 +17,7 @@ from rustkernel.apps.puzzles import footprint
 from rustkernel.apps.puzzles.footprint import Footprint
 from rustkernel.apps.puzzles.puzzle import Case, Puzzle, Series
 from rustkernel.display import Displayable
-from rustkernel.errors import ArgumentError, Error, KernelTimeout, Mismatch, problem_of
+from rustkernel.errors import ArgumentError, Error, KernelTimeout, MemoryFault, Mismatch, problem_of
 from rustkernel.launch.kinds import KernelKind
 from rustkernel.launch.launch import Launch
 from rustkernel.measure import accuracy, verdicts
@@ -224,7 +224,9 @@ def _run_case(launch: Launch, case: Case) -> _CaseResult:
     simulator, copy, name = devices.simulator(), launch.copy(tracks_writes=True), launch.signature.name
     with simulator.restoring_statics(launch):
         outcome = simulator.run(copy)
-    if fault := outcome.fault:
+    # A memory fault that only another schedule would give is a warning elsewhere, but is no solution.
+    latent_faults = (warning for warning in outcome.warnings if isinstance(warning, MemoryFault))
+    if fault := outcome.fault or next(latent_faults, None):
         if isinstance(fault, KernelTimeout):
             # The usual hint is to raise `timeout`, which a puzzle's user cannot do.
             timeout = KernelTimeout(fault.message, fault.place, fault.block, fault.thread, _TIMEOUT_HINT)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rustkernel.launch.kinds import KernelKind
+from rustkernel.model import architectures
 from rustkernel.toolchain.crates import TEMPLATES
 
 _GAP = re.compile(
@@ -50,6 +51,12 @@ class Puzzle:
     sizes: Sequence[Any]
     """The arguments of `make_case` for each case, from the smallest up. The panel draws the second case."""
     budgets: Sequence[Budget] = ()
+    arch: str | None = None
+    """The oldest architecture that has the puzzle's instructions, or None if they all do."""
+
+    def arch_instead_of(self, default: str) -> str | None:
+        """Returns the architecture to compile for if the default one is too old, and otherwise None."""
+        return self.arch if self.arch and architectures.number(default) < architectures.number(self.arch) else None
 
     def cases(self) -> list[Case]:
         return [self.make_case(*np.atleast_1d(size).tolist()) for size in self.sizes]

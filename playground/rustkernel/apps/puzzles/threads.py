@@ -93,6 +93,17 @@ def _menu(dishes: int) -> Case:
     return Case({"x": x, "table": table}, x.astype(np.float32) @ table, (32 * math.ceil(dishes / 16),))
 
 
+def _league(rounds: int, players: int) -> Case:
+    x = distinct(rounds, players, dtype=np.uint32)
+    wins = x.reshape(rounds, -1, 8, 1) > x.reshape(rounds, -1, 1, 8)
+    return Case({"x": x}, wins.sum((0, 3), np.uint32).ravel())
+
+
+def _potluck(guests: int) -> Case:
+    x, tables = distinct(guests, dtype=np.uint32), np.arange(guests) // 16
+    return Case({"x": x}, np.bincount(tables, x).astype(np.uint32)[tables] - x, (16 * math.ceil(guests / 16),))
+
+
 def _reads_per_block(limit: int) -> Budget:
     return Budget(
         "reads of global memory", f"at most {limit} reads of global memory a block", lambda _, blocks: limit * blocks
@@ -257,6 +268,31 @@ _PUZZLES = (
         _menu,
         (5, 20, 32, 59),
         [_reads_per_thread(6)],
+        arch="sm_80",
+    ),
+    Puzzle(
+        "league",
+        "copies that run by themselves",
+        "Each row of `x` is one round's scores, and each block is a league of 8 players. In each round, a player gets "
+        "a point for each lower score in their league. Find each player's points.",
+        "`cp_async_wait_group(1)` leaves only the newest group in flight, and covers only this thread's copies. So a "
+        "barrier must follow it. Another must come between the reads of a stage and the next fetch into that stage.",
+        _league,
+        ((1, 8), (3, 16), (4, 8), (21, 40)),
+        [Budget("ordinary reads of global memory", "only `fetch` may read `x`", lambda *_: 0)],
+        arch="sm_80",
+    ),
+    Puzzle(
+        "potluck",
+        "blocks that share in a cluster",
+        "`x` is how much food each guest has brought. A table has 16 guests, who are two blocks. Find how much the "
+        "others at each guest's table have brought.",
+        "`sync_threads` waits only for this block, and `cluster_sync` for both. You need it twice, because a block's "
+        "shared memory is gone as soon as that block ends.",
+        _potluck,
+        _LENGTHS,
+        [_reads_per_block(8)],
+        arch="sm_90",
     ),
 )
 
