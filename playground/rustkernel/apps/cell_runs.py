@@ -96,7 +96,7 @@ def puzzle_target(puzzle: Puzzle, device: str | None) -> tuple[str | None, str |
     if not (arch := puzzle.arch_instead_of(default)):
         return None, device
     print(f"`{puzzle.name}` needs {arch}, and this machine's default is {default}, so it is built for the simulator.")
-    return arch, device or devices.SIMULATOR.name
+    return arch, device or devices.simulator().name
 
 
 def run_puzzle(puzzle: Puzzle, attempt: Module, namespace: dict[str, Any], quiet: bool) -> None:
