@@ -107,3 +107,15 @@ def test_an_array_can_be_left_out():
     launch = prepare(build("basics").scale, floats(8), 2.0, poison(8))
     received = Connection().send(launch, lambda buffer: None)
     assert (received.buffers, received.values) == ([], launch.values)
+
+
+def test_a_modules_statics_outlive_the_kernel_that_the_sender_has_dropped():
+    connection, compiled = Connection(), unwrap(rk.compile(source("basics"), "rustc", ARCH).count_calls).compiled
+    for calls in (1, 2):
+        binder = compiled.module.kernel(compiled.signature).choose_binder((), {})
+        launch = binder.bind([np.zeros(1, "u4")], {}, wire.LaunchConfig((1, 1, 1), (1, 1, 1)))
+        assert output_of(connection.send(launch))[0] == calls
+        del binder, launch
+        gc.collect()
+        connection.send(prepare(rk.compile(source("printing"), "rustc", ARCH).hello[1, 1]))
+        gc.collect()

@@ -54,7 +54,8 @@ class Connection:
                 reasons = self._call(session.open_session, pickle.dumps(self.lock))
         except ClusterUnavailable as reason:
             raise ToolchainError(
-                f"{name} cannot run on this Dask cluster: {reason}. Start a worker, and check the connection."
+                f"{name} cannot run on this Dask cluster: {reason}. Check that it has a worker and that any tunnel is "
+                "open. A client that has closed must be replaced with a new one."
             ) from None
         self.why_simulated: dict[KernelKind, str | None] = pickle.loads(reasons)
         """Why the worker simulates each kind of kernel, worded to follow "because", or None if it uses its GPU."""
@@ -93,8 +94,8 @@ class Connection:
         except ClusterUnavailable as reason:
             raise ToolchainError(
                 f"{launch.signature.name}: the connection to the Dask worker {self.address} was lost, because "
-                f"{reason}. Your arrays are as they were. Once the cluster is back, call the kernel again: its "
-                "module's statics will start afresh."
+                f"{reason}. Your arrays are as they were. Once the cluster is back, call the kernel again, with a new "
+                "client if this one has closed. Its module's statics will start afresh."
             ) from None
         if reply.error:
             raise reply.error
@@ -143,8 +144,10 @@ class Connection:
             result = call.result()[address]
         except ClusterUnavailable:
             raise
+        except OSError:
+            raise ClusterUnavailable("the worker or the scheduler stopped answering") from None
         except Exception as error:
-            raise ClusterUnavailable(f"the worker or the scheduler stopped answering ({summarise(error)})") from None
+            raise ClusterUnavailable(f"a message to it failed ({summarise(error)})") from None
         finally:
             for future in filter(None, (call, roll_call)):
                 # The event loop of a client that has closed can cancel nothing.
