@@ -722,7 +722,7 @@ pub unsafe fn block_barrier_among_the_consumers(x: &[u32], rows: Map, out: *mut 
         while !mbarrier_try_wait_parity(empty, 0) {} // fault
     } else {
         *tile.add(tid()) = x[tid()];
-        if FIXED { barrier_cta_sync(1, 128) } else { sync_threads() } // named
+        if FIXED { ptx_asm!("bar.sync 1, 128;", clobber("memory")) } else { sync_threads() } // named
         *out.add(tid()) = *tile.add(127 - tid());
         mbarrier_arrive(empty);
     }
