@@ -11,7 +11,7 @@ import rustkernel as rk
 from rustkernel.compilers.rustc.llvm import backend, helper
 from rustkernel.compilers.rustc.llvm.ir import Builder, LLVMError
 from rustkernel.compilers.rustc.llvm.passes import loop_versioning
-from support import ARCH, poison
+from support import ARCH, build, poison
 
 THREADS, N, R = 12, 9, 2
 WINDOW = range(-R, R + 1)
@@ -80,6 +80,9 @@ IDIOMS = {
         lambda t: [t + k for k in range(N) if k % 3 != 1 and k != t],
     ),
     "enumerated": Idiom("for (k, _) in (0..w).enumerate() {", "t + k", lambda t: range(t, t + N)),
+    "enumerated_slice": Idiom(
+        "for (k, _) in x[..n.min(x.len())].iter().enumerate() {", "t + k", lambda t: range(t, t + N)
+    ),
     "taken": Idiom("for k in (t..).take(n) {", "k", lambda t: range(t, t + N)),
     "loop_break": Idiom(
         "let mut k = 0; loop { if k == n { break; } k += 1;", "t + k", lambda t: range(t + 1, t + N + 1)
@@ -263,3 +266,25 @@ def test_a_bug_in_a_pass_for_speed_costs_only_speed(monkeypatch, empty_cache):
     slow = rk.compile(OTHERS, "rustc", ARCH)
     assert "pass `hoist-checks` failed" in str(slow.warnings[0])
     slow.optional[1, 1].check(3, True, np.float32([1, 2, 3]), np.float32([4, 5, 6]), poison(1), expect=21)
+
+
+def test_no_load_moves_above_the_panic_that_guards_it(device):
+    kernels, x = build("guarded_loads"), np.ones(4, np.float32)
+    with pytest.raises(rk.KernelPanic, match="the len is 2 but the index is 2"):
+        kernels.prefixes[1, 1](np.full(8, 2, np.uint32), np.zeros(2, np.uint32), x, 8, poison(1))
+    with pytest.raises(rk.KernelPanic, match="unknown kind"):
+        kernels.matched[1, 1](np.zeros(200, np.uint32), x, 10**9, 0, poison(1))
+
+
+def test_a_gather_through_an_iterator_shares_its_branches(device):
+    kernel, ids, x = build("guarded_loads").iterated[1, 1], np.arange(67, dtype=np.uint32), np.ones(67, np.float32)
+    kernel.check(ids, x, 3, 67, poison(1), expect=64)
+    assert branches(kernel, ids, x, 3, 67, poison(1)) < 64
+    with pytest.raises(rk.KernelPanic, match="the len is 9 but the index is 9"):
+        kernel(ids, x[:9], 3, 67, poison(1))
+
+
+def test_assembly_with_a_declaration_and_a_high_power_compile(device):
+    kernels = build("guarded_loads")
+    kernels.declares_a_register[1, 1].check(np.uint32([5, 2]), 1, 0, poison(1, dtype=np.uint32), expect=np.uint32([14]))
+    kernels.high_power[1, 1].check(np.float32([7, 8]), 2, poison(2), expect=np.float32([7, 8]))

@@ -13,7 +13,7 @@ _OPTIONS = (
     # Loops of unknown length are unrolled four times, as by nvcc, even if they can panic. ptxas may go further.
     *("-unroll-runtime-multi-exit", "-unroll-max-count=4", "-unroll-partial-threshold=200"),
     # ptxas does that only if the remainder comes last. The length of a `..=` loop costs more than LLVM would spend.
-    *("-unroll-runtime-epilog", "-scev-cheap-expansion-budget=12"),
+    *("-unroll-runtime-epilog", "-unroll-remainder", "-scev-cheap-expansion-budget=12"),
     # A GPU has no library that converts between floats and 128-bit integers, so LLVM must expand those conversions.
     "-expand-fp-convert-bits=64",
     # Loop strength reduction keeps a pointer in registers beside the index that the bounds check needs. ptxas does

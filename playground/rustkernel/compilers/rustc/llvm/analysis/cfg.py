@@ -1,5 +1,6 @@
 """A function's control flow: its dominators, its loops, and the branches that only guard a panic."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from rustkernel.isa import control_flow
 
 # Threads must meet at one copy of assembly that has any of these words.
 _COLLECTIVE_WORDS = ("sync", "aligned", "bar", "activemask")
+_DECLARATION = re.compile(r"(^|[;\s])(\.(reg|local|shared|param)\b|[\w$]+\s*:(?!:))")
 
 
 class Condition(NamedTuple):
@@ -149,7 +151,10 @@ def can_be_copied(instruction: Instruction) -> bool:
         return True
     if (text := instruction.assembly) is None:
         return not instruction.is_convergent
-    return text.startswith("panic.") or not any(word in text for word in _COLLECTIVE_WORDS)
+    if text.startswith("panic."):
+        return True
+    # A name that is declared before any brace would be declared twice.
+    return not any(word in text for word in _COLLECTIVE_WORDS) and not _DECLARATION.search(text.partition("{")[0])
 
 
 def remove_check(block: Block, check: Condition) -> None:

@@ -16,6 +16,7 @@ FIRST_VARYING = 1 << 20
 # No allocation is larger, and so the sum of a length and a few products fits 64 bits.
 MAX_LENGTH = 1 << 56
 _MAX_TERMS = 32
+_MAX_DEGREE = 8
 _MAX_DEPTH = 50
 _SPECIAL_REGISTERS = {"tid": (0, 1023), "ntid": (1, 1024), "ctaid": (0, 2**31 - 2), "nctaid": (1, 2**31 - 1)}
 
@@ -81,7 +82,7 @@ class Expressions:
             self._depth += 1
             expression = self._expand(value) if self._depth < _MAX_DEPTH else None
             self._depth -= 1
-            if expression is None or len(expression.polynomial.terms) > _MAX_TERMS:
+            if expression is None or _is_too_large(expression.polynomial):
                 expression = Expression(Polynomial.variable(self.variable(value)))
             self._expressions[value] = expression
         return self._expressions[value]
@@ -134,6 +135,10 @@ def is_length(value: Value) -> bool:
     if not isinstance(value, Parameter) or not (index := value.index):
         return False
     return value.function.parameters[index - 1].attributes.text("element-size") not in (None, "0")
+
+
+def _is_too_large(polynomial: Polynomial) -> bool:
+    return len(polynomial.terms) > _MAX_TERMS or any(len(monomial) > _MAX_DEGREE for monomial, _ in polynomial.terms)
 
 
 def _union(*needs: tuple[Polynomial, ...]) -> tuple[Polynomial, ...]:

@@ -44,7 +44,7 @@ def combine(proofs: Iterable[Proof | None]) -> Proof | None:
     for proof in proofs:
         if proof is None:
             return None
-        total = Proof(*map(frozenset.union, total, proof))
+        total = Proof._make(mine | theirs for mine, theirs in zip(total, proof, strict=True))
     return total
 
 

@@ -8,6 +8,7 @@ from rustkernel.compilers.rustc.llvm.analysis import conditions
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition
 from rustkernel.compilers.rustc.llvm.analysis.expressions import is_length
 from rustkernel.compilers.rustc.llvm.edits import evaluation
+from rustkernel.compilers.rustc.llvm.edits.addresses import root
 from rustkernel.compilers.rustc.llvm.ir import Builder, Instruction, Module, Parameter, Value
 
 _MAX_OFFSET = 1 << 20
@@ -27,14 +28,22 @@ class Base(NamedTuple):
     terms: tuple[_Term, ...]
     wraps: bool = False
     """Whether the constant is added to one `i32` before that is extended."""
+    start: Parameter | None = None
+    """The slice's pointer, if the one term is a pointer into the slice. Offsets are then in bytes."""
 
     def compute(self, build: Builder, offset: int) -> Value:
         wide = self.length.type
+        if self.start:
+            pointer, start = (build.cast("ptrtoint", one, wide) for one in (self.terms[0].value, self.start))
+            return build.binary("add", build.binary("sub", pointer, start), offset)
         if self.wraps:
             return build.cast("sext", build.binary("add", self.terms[0].value, offset), wide)
         parts = [build.cast(extension, value, wide) for value, extension in self.terms]
         parts += [Value.integer(wide, offset)] if offset or not parts else []
         return functools.reduce(functools.partial(build.binary, "add"), parts)
+
+    def limit(self, build: Builder) -> Value:
+        return build.binary("mul", self.length, _element_size(self.start)) if self.start else self.length
 
 
 class Elements(NamedTuple):
@@ -61,14 +70,29 @@ def of_load(load: Instruction, module: Module) -> Elements | None:
     while isinstance(pointer, Instruction) and pointer.opcode == "getelementptr" and len(pointer.operands) == 2:
         steps.append((pointer.operands[1], module.size_of(pointer.source_type)))
         pointer = pointer.operands[0]
-    if not isinstance(pointer, Parameter) or not (size := int(pointer.attributes.text("element-size") or 0)):
+    start = _iterated_slice(pointer) or pointer
+    if not isinstance(start, Parameter) or not (size := _element_size(start)):
         return None
+    length = start.function.parameters[start.index + 1]
     first_byte = sum((index.signed or 0) * scale for index, scale in steps)
+    last_byte = first_byte + module.size_of(load.type) - 1
     indices = [(index, scale) for index, scale in steps if index.signed is None]
+    if start != pointer:
+        is_near = not indices and abs(first_byte) < _MAX_OFFSET
+        return Elements(Base(length, (_Term(pointer),), start=start), (first_byte, last_byte)) if is_near else None
     if any(scale != size or index.type.width != 64 for index, scale in indices) or abs(first_byte) >= _MAX_OFFSET:
         return None
-    offsets = first_byte // size, (first_byte + module.size_of(load.type) - 1) // size
-    return _elements(pointer.function.parameters[pointer.index + 1], [index for index, _ in indices], offsets)
+    return _elements(length, [index for index, _ in indices], (first_byte // size, last_byte // size))
+
+
+def _iterated_slice(pointer: Value) -> Value | None:
+    """If a pointer is a phi that moves through one array, as an iterator's does, returns the start of that array."""
+    origins = {root(operand) for operand in pointer.operands} - {pointer} if pointer.opcode == "phi" else set()
+    return origins.pop() if len(origins) == 1 else None
+
+
+def _element_size(pointer: Parameter) -> int:
+    return int(pointer.attributes.text("element-size") or 0)
 
 
 def test(build: Builder, claims: Iterable[Elements]) -> Value:
@@ -80,11 +104,12 @@ def test(build: Builder, claims: Iterable[Elements]) -> Value:
     narrow: dict[tuple[Value, str], list[Value]] = {}
     pairs = []
     for base, found in offsets.items():
+        limit = base.limit(build)
         for index in (base.compute(build, offset) for offset in sorted({min(found), max(found)})):
             if index.opcode in _KEEPS_ITS_VALUE and index.operands[0].type.width == 32:
-                narrow.setdefault((base.length, index.opcode), []).append(index.operands[0])
+                narrow.setdefault((limit, index.opcode), []).append(index.operands[0])
             else:
-                pairs.append((index, base.length))
+                pairs.append((index, limit))
     for (length, extension), values in narrow.items():
         largest = functools.reduce(lambda a, b: build.intrinsic("llvm.umax", [a.type], a, b), values)
         pairs.append((build.cast(extension, largest, length.type), length))

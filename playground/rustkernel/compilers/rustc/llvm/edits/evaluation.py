@@ -132,8 +132,7 @@ class _Tester:
         if not monomial:
             return build.integer(64, 1)
         if len(monomial) > 1:
-            parts = monomial[:-1], monomial[-1:]
-            return build.binary("mul", *(self._factor(part) for part in parts))
+            return build.binary("mul", self._factor(monomial[:-1]), self._factor(monomial[-1:]))
         meaning = self._expressions.meanings[monomial[0]]
         if not isinstance(meaning, Quotient):
             return build.cast("sext", build.freeze(meaning), wide)

@@ -25,7 +25,7 @@ class LoopNarrowing:
     def plan_divisions(self) -> bool:
         """Returns whether any 64-bit division can be narrowed, which is worth a copy of the loop by itself."""
         for one in filter(narrowing.is_wide, self._instructions):
-            if one.opcode != "icmp" and self._fit(map(self._expressions.natural, one.operands), one.block):
+            if one.opcode in narrowing.DIVISIONS and self._fit(map(self._expressions.natural, one.operands), one.block):
                 self._wide.append(one)
         return bool(self._wide)
 
@@ -39,8 +39,9 @@ class LoopNarrowing:
                 goals = [need for operand in one.operands for need in self._expressions.natural(operand).needs]
                 if self._precondition.add_if_free(self._precondition.prover.all(goals, one.block), one.block):
                     self._signed.append(one)
-            is_comparison = one.opcode == "icmp" and narrowing.is_wide(one) and one not in checks.values()
-            if is_comparison and self._fit(map(self._expressions.exact, one.operands), one.block):
+            is_comparison = one.opcode in ("icmp", "call") and narrowing.is_wide(one) and one not in checks.values()
+            read = self._expressions.exact if narrowing.lowest_operand(one) else self._expressions.natural
+            if is_comparison and self._fit(map(read, one.operands[:2]), one.block):
                 self._wide.append(one)
         for loop in self._cfg.nest(self._loop):
             for counter in filter(None, (Counter.of(phi, loop) for phi in loop.header.phis if phi.type.width == 64)):

@@ -5,20 +5,34 @@ from collections.abc import Callable
 from rustkernel.compilers.rustc.llvm.ir import Builder, Instruction, Value
 
 DIVISIONS = ("udiv", "urem", "sdiv", "srem")
+EXTREMA = ("llvm.smin", "llvm.smax", "llvm.umin", "llvm.umax", "llvm.usub.sat")
 _MAX_DEPTH = 8
 
 
 def is_wide(instruction: Instruction) -> bool:
-    """Returns whether this is a comparison or a division of 64-bit integers."""
-    return instruction.opcode in ("icmp", *DIVISIONS) and instruction.operands[0].type.width == 64
+    """Returns whether this compares or divides 64-bit integers."""
+    return operation(instruction) in ("icmp", *DIVISIONS, *EXTREMA) and instruction.operands[0].type.width == 64
 
 
-def narrow(instruction: Instruction, should_recompute: Callable[[Value], bool]) -> None:
-    """Narrows a comparison whose operands fit an `i32`, or a division whose operands are also not negative."""
+def operation(value: Value) -> str:
+    """Returns an opcode, or the name of an intrinsic without its type."""
+    return value.callee_name.rpartition(".")[0] if isinstance(value, Instruction) and value.callee else value.opcode
+
+
+def lowest_operand(instruction: Instruction) -> int:
+    """Returns the lowest operand with which an instruction can be narrowed. The highest is 2^31 - 1."""
+    return 0 if operation(instruction) in (*DIVISIONS, "llvm.usub.sat") else -(2**31)
+
+
+def narrow(instruction: Instruction, should_recompute: Callable[[Value], bool], is_natural: bool = False) -> None:
+    """`is_natural` says that the result is not negative."""
     build = Builder.before(instruction)
-    left, right = (low_half(build, operand, should_recompute) for operand in instruction.operands)
+    left, right = (low_half(build, operand, should_recompute) for operand in instruction.operands[:2])
     if instruction.opcode == "icmp":
         instruction.replace_with(build.icmp(instruction.predicate, left, right))
+    elif instruction.opcode == "call":
+        result = build.intrinsic(operation(instruction), [left.type], left, right)
+        instruction.replace_with(build.cast("zext" if is_natural else "sext", result, instruction.type))
     else:
         instruction.replace_with(build.cast("zext", build.binary(unsigned(instruction), left, right), instruction.type))
 

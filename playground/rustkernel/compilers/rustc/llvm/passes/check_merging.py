@@ -8,8 +8,9 @@ The tests are exact: they fail only if the thread would panic. The thread then r
 makes the same stores and reaches the same panic.
 """
 
+import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow, remove_check
 from rustkernel.compilers.rustc.llvm.analysis.regions import Region
@@ -18,6 +19,8 @@ from rustkernel.compilers.rustc.llvm.edits.element_tests import Elements
 from rustkernel.compilers.rustc.llvm.ir import Attributes, Block, Builder, Instruction, Module, Value
 
 _MAX_LEVEL = 4
+# Each merge copies its region, so a function of thousands of checks would take long to compile.
+_MAX_MERGES = 40
 _NEVER = 1 << 20
 # A longer arm of an `if` is merged by itself, so that only the threads that take it pay for its tests.
 _MAX_CHECKS_IN_ARM = 3
@@ -34,8 +37,13 @@ def merge_checks(module: Module) -> None:
     for function in module.definitions:
         cfg = ControlFlow(function)
         starts = [block for block in cfg.order if len(cfg.successors[block]) == 2 and block not in cfg.panicking]
-        if cfg.panicking and sum(_Merger(module, cfg, start).run() for start in starts):
+        merged = (start for start in starts if cfg.panicking and _Merger(module, cfg, start).run())
+        if list(itertools.islice(merged, _MAX_MERGES)):
             module.run_passes("simplifycfg,early-cse", function)
+
+
+def _is_load(value: Value) -> TypeGuard[Instruction]:
+    return value.opcode == "load"
 
 
 class _Test(NamedTuple):
@@ -101,9 +109,17 @@ class _Merger:
                 is_short_arm = region.guard(arm) and region.count_checks(arm) <= _MAX_CHECKS_IN_ARM
                 if level <= _MAX_LEVEL and (arm == self._start or is_short_arm):
                     tests[block] = test._replace(level=level)
-            if self._cfg.check(block):
+            # A `switch` with a case that panics also guards what follows it.
+            if self._cfg.check(block) or self._is_guarding_switch(block):
                 checked = max(checked, tests[block].level + 1 if block in tests else _NEVER)
-        return tests
+        # A run of stores after the last load is merged by itself, so that its indices are not held until then.
+        rank = self._cfg.rank
+        last_load = max((rank[one.block] for one in self._levels if _is_load(one)), default=0)
+        late = [block for block in tests if rank[block] >= last_load > rank[self._start]]
+        return {block: test for block, test in tests.items() if block not in late[1:]}
+
+    def _is_guarding_switch(self, block: Block) -> bool:
+        return block.terminator.opcode == "switch" and not self._cfg.panicking.isdisjoint(self._cfg.successors[block])
 
     def _find_level(self, instruction: Instruction, checked: int, has_written: bool, always_runs: bool) -> int:
         opcode, level = instruction.opcode, self._level_of(instruction.operands)

@@ -1,4 +1,4 @@
-"""Gives the loops over Rust's ranges a plain counter.
+"""Gives the loops over Rust's ranges and slices a plain counter.
 
 A range's `next` steps only if there is an element left, so LLVM sees `i += (i < end) as usize`, and cannot count the
 iterations. But the loop repeats only if there was one, and so on its back edge the step is simply 1.
@@ -9,7 +9,7 @@ from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow,
 from rustkernel.compilers.rustc.llvm.analysis.conditions import Comparison
 from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Instruction, Module, Value
 
-_REBUILT = {"add", "sub", "zext", "sext", "trunc", "xor", "and", "or", "icmp", "select"}
+_REBUILT = {"add", "sub", "zext", "sext", "trunc", "xor", "and", "or", "icmp", "select", "getelementptr"}
 _MAX_DEPTH = 4
 _TIDY = "simplifycfg,instcombine<no-verify-fixpoint>"
 _BEFORE = f"correlated-propagation,{_TIDY},loop-simplify"
@@ -53,6 +53,34 @@ def rotate(module: Module) -> None:
                 for loop in cfg.loops.values():
                     _simplify(cfg, loop)
                 module.run_passes(pipeline, function)
+            cfg = ControlFlow(function)
+            if sum(_count_pointer_loop(module, cfg, loop) for loop in cfg.loops.values()):
+                module.run_passes(_TIDY, function)
+
+
+def _count_pointer_loop(module: Module, cfg: ControlFlow, loop: Loop) -> bool:
+    """Makes a slice's iterator end by a counter, so that the index from `enumerate` has a bound."""
+    repeats = cfg.edge_condition(loop.latch, loop.header)
+    test = repeats.value if repeats and any(map(cfg.check, loop.blocks)) else None
+    if not repeats or not isinstance(test, Instruction) or test.predicate != ("ne" if repeats.holds else "eq"):
+        return False
+    following, end = sorted(test.operands, key=loop.varies, reverse=True)
+    if not isinstance(following, Instruction) or "inbounds" not in following.flags or loop.varies(end):
+        return False
+    pointer, step, *others = following.operands
+    incoming = {source: value for phi in loop.header.phis if phi == pointer for value, source in phi.incomings}
+    stride = (step.signed or 0) * module.size_of(following.source_type)
+    if others or not stride or incoming.get(loop.latch) != following:
+        return False
+    before, wide = Builder.before(loop.preheader.terminator).located_at(test), module.context.integer(64)
+    first, last = (before.cast("ptrtoint", one, wide) for one in (incoming[loop.preheader], end))
+    count = before.binary("sdiv", before.binary("sub", last, first), stride, "exact")
+    counter = Builder.before(loop.header.instructions[0]).phi(wide, [(before.integer(64, 0), loop.preheader)])
+    build = Builder.before(loop.latch.terminator)
+    done = build.binary("add", counter, 1, "nuw", "nsw")
+    counter.add_incoming(done, loop.latch)
+    loop.latch.terminator.set_operand(0, build.icmp(test.predicate, done, count))
+    return True
 
 
 def _simplify(cfg: ControlFlow, loop: Loop) -> None:
@@ -60,7 +88,7 @@ def _simplify(cfg: ControlFlow, loop: Loop) -> None:
     branch, tests = loop.latch.terminator, []
     for phi in loop.header.phis:
         position = [source for _, source in phi.incomings].index(loop.latch)
-        for condition in known if phi.type.width else ():
+        for condition in known if phi.type.kind in ("integer", "pointer") else ():
             following = phi.operands[position]
             if (simpler := _Specialiser(loop, condition).rewrite(following)) != following:
                 phi.set_operand(position, simpler)

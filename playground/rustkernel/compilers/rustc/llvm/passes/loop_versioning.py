@@ -7,20 +7,25 @@ between its loads, so LLVM and ptxas can unroll it and overlap them. Since its a
 gets moving pointers, and 32-bit counters and divisions.
 """
 
+import math
+
 from rustkernel.compilers.rustc.llvm.analysis import conditions
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow, Loop, can_be_copied, remove_check
+from rustkernel.compilers.rustc.llvm.analysis.expressions import is_length
+from rustkernel.compilers.rustc.llvm.analysis.polynomials import Polynomial
 from rustkernel.compilers.rustc.llvm.analysis.regions import RARELY_RUN
 from rustkernel.compilers.rustc.llvm.edits import cloning
-from rustkernel.compilers.rustc.llvm.edits.addresses import Addresses, root
+from rustkernel.compilers.rustc.llvm.edits.addresses import Addresses, Counter, root
 from rustkernel.compilers.rustc.llvm.edits.loop_narrowing import LoopNarrowing
 from rustkernel.compilers.rustc.llvm.edits.preconditions import Precondition
-from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Instruction, Module, Value
+from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Instruction, Module, Parameter, Value
 
 SLOW_COPY = ("rustkernel.slow_copy",)
 """The hint that marks a loop which has kept its checks."""
 
 # A larger loop would take too long to compile twice. The loops inside it are still versioned.
 _MAX_INSTRUCTIONS = 3000
+_MAX_TINY_ITERATIONS = 32
 
 
 def hoist_checks(module: Module) -> None:
@@ -36,13 +41,15 @@ def hoist_checks(module: Module) -> None:
 
 def _version(cfg: ControlFlow, loop: Loop) -> bool:
     """Returns whether the loop was changed."""
-    # Such a loop is about to become straight-line code, whose checks are merged without a second copy.
-    if ("llvm.loop.unroll.full",) in loop.hints:
-        return False
     blocks = cfg.sorted(loop.blocks)
     instructions = [instruction for block in blocks for instruction in block.instructions]
     has_work = any(map(cfg.check, blocks)) or any(one.opcode in ("udiv", "urem") for one in instructions)
     if not has_work or len(instructions) > _MAX_INSTRUCTIONS or not all(map(can_be_copied, instructions)):
+        return False
+    # A local array stays in registers only if both copies of each loop over it are unrolled.
+    has_local_array = any(root(instruction).opcode == "alloca" for instruction in instructions)
+    # Such a loop is about to become straight-line code, whose checks are merged without a second copy.
+    if ("llvm.loop.unroll.full",) in loop.hints or (has_local_array and _is_tiny(cfg, loop)):
         return False
     precondition, hoisted = Precondition(cfg, loop), {}
     for block in blocks:
@@ -54,8 +61,7 @@ def _version(cfg: ControlFlow, loop: Loop) -> bool:
     narrowing.plan_the_rest(hoisted)
     increments = precondition.add_inductions()
 
-    # A local array stays in registers only if both copies of each loop over it are unrolled.
-    _add_slow_copy(cfg, loop, precondition.test(), may_unroll=any(root(one).opcode == "alloca" for one in instructions))
+    _add_slow_copy(cfg, loop, precondition.test(), may_unroll=has_local_array)
     for increment in increments:
         increment.flags |= {"nsw"}
     for block, check in hoisted.items():
@@ -63,6 +69,20 @@ def _version(cfg: ControlFlow, loop: Loop) -> bool:
     _rewrite_addresses(precondition, hoisted)
     narrowing.apply()
     return True
+
+
+def _is_tiny(cfg: ControlFlow, loop: Loop) -> bool:
+    return math.prod(_most_iterations(inner) for inner in cfg.nest(loop)) <= _MAX_TINY_ITERATIONS
+
+
+def _most_iterations(loop: Loop) -> float:
+    """Returns about how often a loop from one constant to another repeats, or infinity for any other loop."""
+    test = loop.latch.terminator.operands[0]
+    if test.opcode == "icmp" and (end := test.operands[1].signed) is not None:
+        for counter in filter(None, (Counter.of(phi, loop) for phi in loop.header.phis)):
+            if test.operands[0] in (counter.phi, counter.increment) and (start := counter.start.signed) is not None:
+                return abs(end - start) + (test.operands[0] == counter.phi)
+    return math.inf
 
 
 def _add_slow_copy(cfg: ControlFlow, loop: Loop, is_safe: Value, may_unroll: bool) -> None:
@@ -87,14 +107,22 @@ def _add_slow_copy(cfg: ControlFlow, loop: Loop, is_safe: Value, may_unroll: boo
 
 def _rewrite_addresses(precondition: Precondition, hoisted: dict[Block, Condition]) -> None:
     cfg, loop, expressions = precondition.cfg, precondition.loop, precondition.prover.expressions
-    indices = {}
+    indices: dict[Instruction, tuple[Polynomial, bool]] = {}
     for block, check in hoisted.items():
         comparison = conditions.as_comparison(check)
         if comparison and comparison.predicate == "ult" and loop.varies(index := comparison.left):
             for user in index.users if index.type.width == 64 else ():
                 is_address = user.opcode == "getelementptr" and user.operands[1:] == [index]
                 if isinstance(user, Instruction) and is_address and block in cfg.dominators(cfg.dominator[user.block]):
-                    indices[user] = expressions.modular(index).polynomial
+                    is_own = _is_length_of(comparison.right, user.operands[0])
+                    is_own |= user in indices and indices[user][1]
+                    indices[user] = expressions.modular(index).polynomial, is_own
     addresses, nest = Addresses(expressions), cfg.nest(loop)
-    for address, polynomial in indices.items():
-        addresses.rewrite(address, polynomial, [inner for inner in nest if address.block in inner.blocks][-1])
+    for address, (polynomial, is_in_range) in indices.items():
+        addresses.rewrite(address, polynomial, [inner for inner in nest if address.block in inner.blocks], is_in_range)
+
+
+def _is_length_of(length: Value, pointer: Value) -> bool:
+    if not isinstance(pointer, Parameter) or not isinstance(length, Parameter):
+        return False
+    return is_length(length) and length.index == pointer.index + 1

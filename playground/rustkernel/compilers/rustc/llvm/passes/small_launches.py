@@ -1,4 +1,4 @@
-"""Gives a short kernel that divides `usize`s a second copy, for launches whose sizes and indices fit 32 bits.
+"""Gives a short kernel that divides or clamps `usize`s a second copy, for launches whose sizes and indices fit 32 bits.
 
 Splitting a thread's index into rows and columns can be most of such a kernel's work. In 64 bits each division has a
 branch of its own around a call, and everything that is computed from it takes twice the instructions.
@@ -14,7 +14,9 @@ from rustkernel.compilers.rustc.llvm.passes.loop_versioning import SLOW_COPY
 
 # A sum of four values below this fits an `i32`.
 _SMALL = 1 << 29
-_MAX_INSTRUCTIONS = 1000
+_MAX_INSTRUCTIONS = 2000
+# With fewer minima and maxima than this, a kernel gains less than the test costs.
+_MIN_EXTREMA = 4
 _POSITIONS = tuple(f"llvm.nvvm.read.ptx.sreg.{name}." for name in ("tid", "ntid", "ctaid", "nctaid"))
 _EARLY = ("add", "sub", "mul", "shl", "zext", "sext", "trunc", "freeze")
 
@@ -22,7 +24,7 @@ _EARLY = ("add", "sub", "mul", "shl", "zext", "sext", "trunc", "freeze")
 def narrow_indices(module: Module) -> None:
     for kernel in module.kernels:
         instructions = kernel.instructions
-        if any(map(_is_slow_division, instructions)) and len(instructions) <= _MAX_INSTRUCTIONS:
+        if _is_worth_a_copy(instructions) and len(instructions) <= _MAX_INSTRUCTIONS:
             cfg = ControlFlow(kernel)
             # Beside a loop the divisions matter little.
             is_short = all(SLOW_COPY in loop.hints for loop in cfg.loops.values())
@@ -31,9 +33,10 @@ def narrow_indices(module: Module) -> None:
                 module.run_passes("early-cse,dce", kernel)
 
 
-def _is_slow_division(instruction: Instruction) -> bool:
-    is_division = instruction.opcode in narrowing.DIVISIONS and narrowing.is_wide(instruction)
-    return is_division and not instruction.operands[1].is_constant
+def _is_worth_a_copy(instructions: list[Instruction]) -> bool:
+    wide = [one for one in instructions if one.opcode != "icmp" and narrowing.is_wide(one)]
+    has_division = any(one.opcode != "call" and not one.operands[1].is_constant for one in wide)
+    return has_division or sum(one.opcode == "call" for one in wide) >= _MIN_EXTREMA
 
 
 class _Narrower:
@@ -50,9 +53,14 @@ class _Narrower:
 
     def run(self) -> None:
         narrow = [one for one in self._instructions if narrowing.is_wide(one) and self._fits(one)]
-        if not any(map(_is_slow_division, narrow)):
+        if not _is_worth_a_copy(narrow):
             return
-        small = dict.fromkeys(value for one in narrow for operand in one.operands for value in self._assumed(operand))
+        small = self._assumed_by([one for one in narrow if one.opcode != "icmp"])
+        # A comparison is not worth computing a further product for.
+        narrow = [
+            one for one in narrow if all(each in small or each.opcode != "mul" for each in self._assumed_by([one]))
+        ]
+        small = self._assumed_by(narrow)
         entry = self._cfg.order[0]
         copies = cloning.clone(self._cfg.order)
         build = Builder.at_end(head := self._kernel.add_block()).located_at(narrow[0])
@@ -65,11 +73,14 @@ class _Narrower:
                 if operand in small:
                     narrowing.show_fit(instruction, position)
         for instruction in narrow:
-            narrowing.narrow(instruction, lambda value: value not in small)
+            narrowing.narrow(instruction, lambda value: value not in small, self._is_natural(instruction))
 
     def _fits(self, instruction: Instruction) -> bool:
-        lowest = -(2**31) if instruction.opcode == "icmp" else 0
-        return all(lowest <= low and high < 2**31 for low, high in map(self._interval, instruction.operands))
+        lowest = narrowing.lowest_operand(instruction)
+        return all(lowest <= low and high < 2**31 for low, high in map(self._interval, instruction.operands[:2]))
+
+    def _is_natural(self, value: Value) -> bool:
+        return self._intervals.get(value, (-1, 0))[0] >= 0
 
     def _interval(self, value: Value) -> Interval:
         if (number := value.signed) is not None:
@@ -79,6 +90,9 @@ class _Narrower:
     def _assumed(self, value: Value) -> list[Value]:
         return self._assumptions.get(value, [])
 
+    def _assumed_by(self, instructions: list[Instruction]) -> dict[Value, None]:
+        return dict.fromkeys(value for one in instructions for each in one.operands for value in self._assumed(each))
+
     def _analyse(self, value: Value) -> None:
         operands = value.arguments if isinstance(value, Instruction) and value.opcode == "call" else value.operands
         is_register = isinstance(value, Instruction) and value.callee_name.startswith(_POSITIONS)
@@ -87,8 +101,9 @@ class _Narrower:
         if value.type.width != 64:
             return
         is_size = isinstance(value, Parameter) or value.opcode in ("mul", "zext")
+        is_size |= value.opcode == "sext" and any(user.opcode in ("udiv", "urem") for user in value.users)
         interval = self._from_operands(value, operands)
-        if is_size and value in self._early and not (interval and interval[1] < _SMALL):
+        if is_size and value in self._early and not (interval and 0 <= interval[0] <= interval[1] < _SMALL):
             self._intervals[value], self._assumptions[value] = (0, _SMALL - 1), [value]
         elif interval and signed_range(64)[0] <= interval[0] and interval[1] <= signed_range(64)[1]:
             self._intervals[value] = interval
@@ -97,14 +112,14 @@ class _Narrower:
             )
 
     def _from_operands(self, value: Value, operands: list[Value]) -> Interval | None:
-        opcode = (
-            value.callee_name.rpartition(".")[0] if isinstance(value, Instruction) and value.callee else value.opcode
-        )
+        opcode = narrowing.operation(value)
         if opcode in ("zext", "sext"):
             source, width = operands[0], operands[0].type.width
             is_in_block = isinstance(source, Instruction) and source.callee_name.startswith(_POSITIONS[:2])
             return (0, 1024) if is_in_block else (0, 2**width - 1) if opcode == "zext" else signed_range(width)
         known = [self._interval(operand) for operand in operands if operand.type.width == 64]
+        if opcode == "llvm.umin" and (limits := [high for low, high in known if low >= 0]):
+            return 0, min(limits)
         if opcode in ("select", "llvm.smin", "llvm.smax", "llvm.umin", "llvm.umax"):
             return min(low for low, _ in known), max(high for _, high in known)
         if opcode == "freeze":
