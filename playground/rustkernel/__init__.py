@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from rustkernel.measure.comparison import Comparison
     from rustkernel.measure.counts import Counts
     from rustkernel.measure.debugging.recording import Recording, Write
+    from rustkernel.measure.estimation.result import Estimate
     from rustkernel.measure.timing import Scaling, Timing
     from rustkernel.measure.trace import LineCounts, Trace
     from rustkernel.measure.tuning.sweep import Sweep
@@ -67,6 +68,7 @@ __all__ = [
     "DataRace",
     "Diagnostic",
     "Error",
+    "Estimate",
     "Field",
     "Generic",
     "Kernel",
@@ -122,6 +124,7 @@ _LAZY_EXPORTS = {
     "measure.comparison": ["Comparison"],
     "measure.counts": ["Counts"],
     "measure.debugging.recording": ["Recording", "Write"],
+    "measure.estimation.result": ["Estimate"],
     "measure.timing": ["Scaling", "Timing"],
     "measure.trace": ["LineCounts", "Trace"],
     "measure.tuning.sweep": ["Sweep"],

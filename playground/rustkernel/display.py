@@ -8,6 +8,7 @@ from rustkernel.errors import Interrupted
 
 HTML = {
     "Comparison": "views.comparison:html",
+    "Estimate": "views.estimate:html",
     "History": "views.history:html",
     "Judgement": "apps.puzzles.view:html",
     "Kernel": "views.code:kernel_html",

@@ -199,5 +199,6 @@ def test_a_callable_that_prepares_its_own_output_has_no_caveat(library):
 def test_the_table_has_no_empty_column():
     comparison = rk.compare({"rust": lambda: build("basics").scale.on("sim")(floats(8), 2.0, poison(8))})
     assert (
-        " ".join(repr(comparison).split("\n")[0].split()) == "device abs. error rel. error ULPs sectors bank conflicts"
+        " ".join(repr(comparison).split("\n")[0].split())
+        == "device abs. error rel. error ULPs estimated time sectors bank conflicts"
     )

@@ -15,6 +15,7 @@ from rustkernel.runtime.variant import Variant, variant_of
 if TYPE_CHECKING:
     from rustkernel.api.module import Module
     from rustkernel.measure.debugging.recording import Recording
+    from rustkernel.measure.estimation.result import Estimate
     from rustkernel.measure.timing import Timing
     from rustkernel.measure.trace import Trace
     from rustkernel.measure.tuning.sweep import Sweep
@@ -180,6 +181,18 @@ class Kernel(Displayable):
         from rustkernel.measure import bench
 
         return bench.benchmark(self._configured.prepare(args), flops, bytes)
+
+    @_explains_keywords
+    def estimate(self, *args: Any, gpu: str = "H100") -> "Estimate":
+        """Predicts a launch's time on a GPU, and says what bounds it. It simulates a few blocks, and needs no GPU.
+
+        Args:
+            args: The kernel's arguments, at their real sizes. They are left as they are.
+            gpu: The name of a calibrated card.
+        """
+        from rustkernel.measure.estimation import estimate
+
+        return estimate.of_call(self._configured, args, gpu)
 
     @_explains_keywords
     def tune(

@@ -32,8 +32,8 @@ class Binary(ABC):
     tile_ir: str | None = None
     remarks = ""
 
-    def __init__(self, artifact: Artifact, signature: Signature) -> None:
-        self._ptx, self._arch, self._signature = artifact.ptx, artifact.request.arch, signature
+    def __init__(self, artifact: Artifact, signature: Signature, arch: str | None = None) -> None:
+        self._ptx, self._arch, self._signature = artifact.ptx, arch or artifact.request.arch, signature
         self._may_run_tools = artifact.may_compile
 
     def sass(self) -> str | None:
@@ -95,6 +95,6 @@ class _TileBinary(Binary):
         return Usage(registers, stack_bytes, max(shared_bytes, 0), threads)
 
 
-def binary_of(artifact: Artifact, signature: Signature) -> Binary:
-    """The machine code of one of an artifact's kernels."""
-    return _TileBinary(artifact, signature, artifact.tile) if artifact.tile else _SimtBinary(artifact, signature)
+def binary_of(artifact: Artifact, signature: Signature, arch: str | None = None) -> Binary:
+    """The machine code of one of an artifact's kernels. PTX is assembled for `arch`, or else for its own target."""
+    return _TileBinary(artifact, signature, artifact.tile) if artifact.tile else _SimtBinary(artifact, signature, arch)

@@ -16,9 +16,17 @@ _REGISTER_COUNT, _FRAME_SIZE = 0x2F, 0x11
 
 def embedded_ptx(cubin: bytes) -> str:
     """Returns the PTX that `--lineinfo` leaves in a cubin, if any. That PTX can be read, but not loaded."""
-    section = _find_section(cubin, ".nv_debug_ptx_txt")
-    lines = section.data().decode(errors="replace").split("\0") if section else []
+    lines = section_bytes(cubin, ".nv_debug_ptx_txt").decode(errors="replace").split("\0")
     return "\n".join(line for line in lines if line)
+
+
+def section_bytes(cubin: bytes, name: str) -> bytes:
+    """Returns a section's contents, which are empty if it is missing. It is quicker than importing pyelftools."""
+    table, entry_size, count, names_index = struct.unpack_from("<Q10xHHH", cubin, 0x28)
+    headers = [struct.unpack_from("<I20xQQ", cubin, table + index * entry_size) for index in range(count)]
+    names, wanted = headers[names_index][1], name.encode() + b"\0"
+    found = (cubin[start : start + size] for at, start, size in headers if cubin.startswith(wanted, names + at))
+    return next(found, b"")
 
 
 def shared_bytes(cubin: bytes, entry: str) -> int:

@@ -5,7 +5,7 @@ import functools
 import math
 import re
 import urllib.parse
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rustkernel.errors import Place, Unsupported
 from rustkernel.isa import ptx_syntax
@@ -49,6 +49,8 @@ class Instruction:
     guard: str | None = None
     """The predicate, with a leading `!` when it is negated."""
     place: Place | None = None
+    origin: tuple[str, int] | None = field(default=None, compare=False)
+    """The function's name, and the instruction's position in its body."""
 
     @property
     def name(self) -> str:
@@ -245,7 +247,8 @@ class _BodyParser:
     def _add_instruction(self, statement: Operation) -> None:
         op, *modifiers = statement.opcode.split(".")
         operands = tuple(_OPERAND.findall(statement.operands.replace(" ", "")))
-        self.function.body.append(Instruction(op, tuple(modifiers), operands, statement.guard, self.place))
+        origin = self.function.name, len(self.function.body)
+        self.function.body.append(Instruction(op, tuple(modifiers), operands, statement.guard, self.place, origin))
         self.function.statements.append(statement)
 
     def _declare(self, name: str) -> str:
@@ -262,9 +265,7 @@ class _BodyParser:
 
         if renamed:
             self.function.body[start:] = [
-                Instruction(
-                    old.op, old.modifiers, tuple(map(apply, old.operands)), old.guard and apply(old.guard), old.place
-                )
+                replace(old, operands=tuple(map(apply, old.operands)), guard=old.guard and apply(old.guard))
                 for old in self.function.body[start:]
             ]
 

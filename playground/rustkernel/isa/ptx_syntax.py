@@ -156,6 +156,19 @@ def read(text: str) -> Module:
     return module
 
 
+def operation_lines(text: str, function: str) -> list[int]:
+    """Returns the line of the text, counted from 1, on which each of a function's instructions starts."""
+    header = re.search(rf"\.(?:entry|func)\s*(?:\([^)]*\))?\s*{re.escape(function)}(?![\w$])[^;{{]*\{{", text)
+    position, depth, numbers = header.end() if header else len(text), 1, []
+    line = text.count("\n", 0, position) + 1
+    while depth and (match := _STATEMENT.match(text, position)):
+        if match["operation"]:
+            numbers.append(line + match["space"].count("\n"))
+        depth += (match["brace"] == "{") - (match["brace"] == "}")
+        line, position = line + match[0].count("\n"), match.end()
+    return numbers
+
+
 def _statement(match: re.Match[str]) -> Statement:
     kind = match.lastgroup or ""
     if kind == "operation":

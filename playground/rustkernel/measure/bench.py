@@ -10,6 +10,7 @@ from rustkernel.devices.base import Device
 from rustkernel.errors import ArgumentError, Interrupted
 from rustkernel.launch.launch import Launch
 from rustkernel.measure import counts, history, units
+from rustkernel.measure.estimation import estimate
 
 # Released pickles look for `Scaling` and `Timing` in this module.
 from rustkernel.measure.timing import Scaling, Timing, TimingDetails, make_timing
@@ -85,6 +86,7 @@ def _time(launch: Launch, device: Device, flops: float | None, bytes_moved: floa
         peak_flops=peak_flops,
         notes=samples.notes,
         failure=history.known_failure(launch),
+        estimate=None if device.measures_speed else estimate.attempt(launch),
     )
     warm = statistics.median(samples.warm) if samples.warm else None
     return make_timing(samples.cold, device.name, warm, simulator_counts, details)

@@ -10,12 +10,14 @@ from rustkernel import devices
 from rustkernel.devices.base import GPU, REMOTE, SIMULATOR
 from rustkernel.errors import ArgumentError, Interrupted
 from rustkernel.launch import arrays
-from rustkernel.measure import agreement, costs, counts
+from rustkernel.measure import agreement, costs, counts, units
 from rustkernel.measure.agreement import Result
 
 # Released pickles look for `Comparison` and `Row` in this module.
 from rustkernel.measure.comparison import REFERENCE_NAME, Comparison, Report, Row, make_comparison
 from rustkernel.measure.costs import Contender
+from rustkernel.measure.estimation import estimate
+from rustkernel.measure.estimation.result import Estimate, label
 from rustkernel.runtime.execute import watching
 from rustkernel.runtime.run import Execution
 
@@ -50,10 +52,12 @@ def _check_results(callables: Mapping[str, Callable[[], Any]], reference: Any) -
     reference_result = _reference_result(reference)
     results = [agreement.first_call(str(name), function) for name, function in callables.items()]
     baseline, findings = agreement.judge(results, reference_result)
-    rows, contenders = [], []
+    rows, contenders, labels = [], [], set[str]()
     for result, finding in zip(results, findings, strict=True):
         if simulated := [execution for execution in result.executions if not execution.device.measures_speed]:
-            row = _simulated_row(result.name, simulated)
+            estimates = [estimate.attempt(execution.start or execution.launch) for execution in simulated]
+            row = _simulated_row(result.name, simulated, estimates)
+            labels |= {f"Times marked {units.ROUGHLY} are {label(each)}." for each in estimates if each}
         else:
             contenders.append(_contender(result))
             row = contenders[-1].row
@@ -63,7 +67,7 @@ def _check_results(callables: Mapping[str, Callable[[], Any]], reference: Any) -
             row.absent["error"] = finding.why_no_errors
         rows.append(row)
     caveats = [finding.caveat for finding in findings if finding.caveat]
-    notes = [f"Errors are against {baseline.name}.", *_remote_notes(results)]
+    notes = [f"Errors are against {baseline.name}.", *_remote_notes(results), *labels]
     return Report(rows, notes=notes, baseline=baseline.name, caveats=caveats), contenders
 
 
@@ -87,8 +91,8 @@ def _reference_result(reference: Any) -> Result | None:
     return dataclasses.replace(agreement.first_call(REFERENCE_NAME, lambda: reference), live_arrays=[])
 
 
-def _simulated_row(name: str, executions: Sequence[Execution]) -> Row:
-    """Makes the row of a callable that ran on the simulator, whose counts stand in for measurements."""
+def _simulated_row(name: str, executions: Sequence[Execution], estimates: Sequence[Estimate | None]) -> Row:
+    """Makes the row of a callable that ran on the simulator, whose counts and estimates stand in for measurements."""
     launch_counts = [counts.collect(execution.start or execution.launch) for execution in executions]
     return Row(
         name,
@@ -96,6 +100,7 @@ def _simulated_row(name: str, executions: Sequence[Execution]) -> Row:
         sectors=sum(counted.sectors for counted in launch_counts),
         bank_conflicts=sum(counted.bank_conflicts for counted in launch_counts),
         absent=dict.fromkeys(("memory", "time", "energy"), "a simulator's figure would say nothing of a GPU's"),
+        estimate=sum(each.seconds for each in estimates if each) if all(estimates) else None,
     )
 
 

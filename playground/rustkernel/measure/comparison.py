@@ -6,6 +6,7 @@ from typing import Any
 
 from rustkernel.display import Displayable
 from rustkernel.measure import units
+from rustkernel.measure.estimation.result import MIN_RATIO, rough_duration
 
 REFERENCE_NAME = "the reference"
 
@@ -16,6 +17,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "peak_bytes": ("peak memory", units.size),
     "latency": ("latency", units.duration),
     "gpu_time": ("GPU time", units.duration),
+    "estimate": ("estimated time", rough_duration),
     "joules": ("energy", units.energy),
     "sectors": ("sectors", units.count),
     "bank_conflicts": ("bank conflicts", units.count),
@@ -46,6 +48,8 @@ class Row:
     bank_conflicts: int | None = None
     absent: dict[str, str] = field(default_factory=dict)
     """For each quantity that was not measured, the reason, in words that follow "since"."""
+    estimate: float | None = None
+    """For a callable that ran on the simulator, the sum of its launches' estimated times."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,9 @@ class Report:
         sentences += [f"{row.name} could not be checked." for row in self.rows if row.matches is None]
         sentences += self.caveats
         timed = [row for row in self.rows if row.ratio]
-        return sentences + [self._compare_speed(timed[0], row) for row in timed[1:]]
+        estimated = [row for row in self.rows if row.estimate]
+        sentences += [self._compare_speed(timed[0], row) for row in timed[1:]]
+        return sentences + [_compare_estimates(estimated[0], row) for row in estimated[1:]]
 
     def footnotes(self) -> list[str]:
         """Returns the notes, and then each reason for a missing figure with the callables to which it applies."""
@@ -106,9 +112,7 @@ class Report:
             faster, slower = (first, row) if row.ratio > 1 else (row, first)
             speedup = units.ratio(max(row.ratio, 1 / row.ratio))
             sentence = f"{faster.name} is {speedup} as fast as {slower.name}, by {self.ranking_label}."
-        if wrong_names := " and ".join(either.name for either in (first, row) if either.matches is False):
-            sentence += f" But the result of {wrong_names} does not match."
-        return sentence
+        return sentence + _mismatches(first, row)
 
 
 class Comparison(Displayable):
@@ -152,6 +156,19 @@ def make_comparison(report: Report) -> Comparison:
 
 def report_of(comparison: Comparison) -> Report:
     return comparison._report
+
+
+def _compare_estimates(first: Row, row: Row) -> str:
+    faster, slower = sorted((first, row), key=lambda either: either.estimate or 0)
+    assert faster.estimate and slower.estimate
+    if (ratio := slower.estimate / faster.estimate) <= MIN_RATIO:
+        return f"{row.name} and {first.name} are estimated to be about as fast.{_mismatches(first, row)}"
+    return f"{faster.name} is estimated to be {units.ratio(ratio)} as fast as {slower.name}.{_mismatches(first, row)}"
+
+
+def _mismatches(first: Row, row: Row) -> str:
+    names = " and ".join(either.name for either in (first, row) if either.matches is False)
+    return f" But the result of {names} does not match." if names else ""
 
 
 def _explain_absences(row: Row) -> list[str]:

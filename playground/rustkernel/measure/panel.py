@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from rustkernel.devices.base import SIMULATOR
 from rustkernel.display import Displayable
 from rustkernel.measure import bench, counts, history, units
-from rustkernel.measure.timing import Timing
+from rustkernel.measure.estimation import estimate
+from rustkernel.measure.timing import Timing, TimingDetails, make_timing
 from rustkernel.measure.timing import figures as timing_figures
 from rustkernel.runtime.run import Execution, SavedExecution, small_outputs, summary
 
@@ -63,11 +64,13 @@ def figures(execution: Execution | SavedExecution, timing: Timing | None = None)
 
 
 def _simulator_timing(execution: Execution) -> Timing:
-    """Pairs the time that a simulated launch took with its counts, which take a second run."""
+    """Pairs the time that a simulated launch took with its counts and its estimate, which each run a sample."""
     assert execution.outcome
     seconds = execution.outcome.seconds
-    launch_counts = counts.collect_after_run(execution.start or execution.launch, seconds)
-    return Timing((seconds,), SIMULATOR.name, warm=None, counts=launch_counts)
+    start = execution.start or execution.launch
+    launch_counts = counts.collect_after_run(start, seconds)
+    details = TimingDetails(estimate=estimate.attempt(start, is_quick=True) if launch_counts else None)
+    return make_timing((seconds,), SIMULATOR.name, None, launch_counts, details)
 
 
 def _format_shape(extents: tuple[int, ...]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rustkernel.measure import noise, units
 from rustkernel.measure.counts import Counts
+from rustkernel.measure.estimation import result
 from rustkernel.measure.timing import Timing, is_simulated
 from rustkernel.measure.versions import Measurement, Version
 
@@ -36,7 +37,7 @@ def _describe_change(old: Timing, new: Timing, baseline: str, is_same_code: bool
     if old.counts and new.counts:
         change = ", ".join(_count_changes(old.counts, new.counts))
         if not change:
-            return f"About the same counts as {baseline}"
+            return f"About the same counts as {baseline}{_estimated_change(old, new)}"
     elif is_simulated(new):
         return ""
     elif noise.is_tie(old.samples, new.samples):
@@ -46,7 +47,17 @@ def _describe_change(old: Timing, new: Timing, baseline: str, is_same_code: bool
         change = f"{units.ratio(ratio)} {'faster' if new.median < old.median else 'slower'}"
     if is_same_code:
         return f"The code is the same as in {baseline}, so the edit is not why the figures differ"
-    return f"{change} than {baseline}"
+    return f"{change} than {baseline}{_estimated_change(old, new)}"
+
+
+def _estimated_change(old: Timing, new: Timing) -> str:
+    """Returns a second sentence if the estimates differ, and otherwise an empty string."""
+    if not (old.estimate and new.estimate and old.estimate.seconds and new.estimate.seconds):
+        return ""
+    before, after = old.estimate.seconds, new.estimate.seconds
+    if (ratio := max(before, after) / min(before, after)) <= result.MIN_RATIO:
+        return ""
+    return f". Estimated to be {units.ratio(ratio)} {'faster' if after < before else 'slower'} on an {new.estimate.gpu}"
 
 
 def _count_changes(old: Counts, new: Counts) -> list[str]:

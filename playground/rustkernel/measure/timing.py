@@ -8,6 +8,8 @@ from rustkernel import devices
 from rustkernel.display import Displayable
 from rustkernel.measure import noise, units
 from rustkernel.measure.counts import Counts
+from rustkernel.measure.estimation import result
+from rustkernel.measure.estimation.result import Estimate
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class TimingDetails:
     notes: tuple[str, ...] = ()
     failure: str = ""
     """Why this version of the kernel is known to be wrong, or an empty string."""
+    estimate: Estimate | None = None
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,16 @@ class Timing(Displayable):
         """The interquartile range of `samples`, divided by their median."""
         return noise.spread(self.samples)
 
+    @property
+    def estimate(self) -> Estimate | None:
+        """On the simulator, the launch's estimated time on an H100. It is None on a GPU, or if none could be made."""
+        return self._details.estimate
+
     def __repr__(self) -> str:
         details = self._details
         if self.counts:
             lines = [f"{self.counts}; {units.duration(self.median)} in the simulator, which says nothing of GPU speed"]
+            lines += [repr(self.estimate)] if self.estimate else []
             if devices.capabilities(self.device).is_remote:
                 lines.insert(0, details.headline)
         else:
@@ -92,7 +101,8 @@ class Scaling(Displayable):
     def __repr__(self) -> str:
         lines = [details_of(self.timings[0]).headline]
         for size, timing in zip(self.sizes, self.timings, strict=True):
-            lines.append(f"{size:,}: {timing.counts or units.duration(timing.median)}")
+            estimated = f"; {result.summary(timing.estimate)}" if timing.estimate else ""
+            lines.append(f"{size:,}: {timing.counts or units.duration(timing.median)}{estimated}")
         return _join_with_failure(lines, first_failure(self))
 
 
@@ -125,7 +135,7 @@ def figures(timing: Timing) -> dict[str, str]:
     median, details = timing.median, timing._details
     if is_simulated(timing):
         counts = timing.counts.facts if timing.counts else {}
-        return counts | {"simulator time, not GPU speed": units.duration(median)}
+        return result.facts(timing.estimate) | counts | {"simulator time, not GPU speed": units.duration(median)}
     by_label = {f"cold cache, ±{timing.spread / 2:.1%} over {len(timing.samples)} launches": units.duration(median)}
     if timing.warm:
         by_label["warm cache"] = units.duration(timing.warm)

@@ -14,6 +14,7 @@ from rustkernel.display import Displayable
 from rustkernel.errors import DataRace, KernelFault, RaceAccess, Triple
 from rustkernel.launch.launch import Launch
 from rustkernel.measure import trace_remarks
+from rustkernel.measure.estimation import profile
 from rustkernel.model.artifact import Artifact, Cell, describe_line, shows_name
 from rustkernel.simulator import sampling
 from rustkernel.simulator.findings import Policy
@@ -22,6 +23,9 @@ from rustkernel.simulator.observers.warp_log import BankPattern, Split, WarpLog
 
 MOST_THREADS = 1 << 20
 """The most threads that a trace runs. Only a sample of a larger launch's blocks runs."""
+_MOST_ACCESSES = 12_000_000
+"""The most work that a trace does, counted in threads' accesses to memory."""
+_FEWEST_BLOCKS_TO_SAMPLE = 16
 
 
 @dataclass(frozen=True)
@@ -242,22 +246,34 @@ def details_of(traced: Trace) -> TraceDetails:
 
 def trace(launch: Launch, most_threads: int = MOST_THREADS, keeps_accesses: bool = True) -> Trace:
     """Traces a launch, and raises any fault that ends it. Without `keeps_accesses`, only the counts are recorded."""
-    traced, fault = trace_until_fault(launch, WarpLog() if keeps_accesses else AccessLog(False), most_threads)
+    log = WarpLog() if keeps_accesses else AccessLog(False)
+    traced, fault = trace_until_fault(launch, log, most_threads, _affordable_blocks(launch))
     if fault:
         raise fault
     return traced
 
 
 def trace_until_fault(
-    launch: Launch, log: AccessLog, most_threads: int = MOST_THREADS
+    launch: Launch, log: AccessLog, most_threads: int = MOST_THREADS, most_blocks: int | None = None
 ) -> tuple[Trace, KernelFault | None]:
     """Runs a launch on copies of its arrays. Returns the trace of what ran, and the fault that ended the launch."""
     simulator, traced = devices.simulator(), Trace()
     with simulator.restoring_statics(launch):
-        outcome = simulator.run(launch.copy(), [log], sampling.sample(most_threads), Policy.WARN)
+        outcome = simulator.run(launch.copy(), [log], sampling.sample(most_threads, most_blocks), Policy.WARN)
     name = launch.signature.name
     traced._details = TraceDetails(name, launch.artifact, launch.grid, launch.block, log, outcome.warnings)
     return traced, outcome.fault
+
+
+def _affordable_blocks(launch: Launch) -> int | None:
+    """Finds from a quick look at a few blocks how many a trace has time for. None means that there is no limit."""
+    if math.prod(launch.grid) <= _FEWEST_BLOCKS_TO_SAMPLE or launch.is_cooperative:
+        return None
+    try:
+        return int(_MOST_ACCESSES / max(profile.glance(launch).effort, 1))
+    except KernelFault:
+        # The trace itself will meet the fault, and say more about it.
+        return None
 
 
 def _access_records(chunks: list[Chunk], block_numbers: Any, threads_per_block: int, cells: Sequence[Cell]) -> Any:

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+ROUGHLY = "≈"
+"""The sign before every estimated figure."""
+
 
 def is_number(value: Any) -> bool:
     """Whether a value is a real number. A `timedelta64` is not, although NumPy registers it as an integer."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rustkernel.display import Displayable
 from rustkernel.measure import source_diff, units
+from rustkernel.measure.estimation import result
 from rustkernel.measure.timing import Timing, is_simulated
 from rustkernel.measure.workload import Workload
 from rustkernel.model.artifact import Cell
@@ -22,10 +23,11 @@ class Measurement:
 
     @property
     def summary(self) -> str:
-        """The time on a GPU or the counts on the simulator, followed by the register count."""
+        """The time on a GPU or the counts on the simulator, followed by the register count and any estimate."""
         timing = self.timing
         figure = timing.counts or ("not counted" if is_simulated(timing) else units.duration(timing.median))
-        return f"{figure}, {self.registers} registers" if self.registers else str(figure)
+        text = f"{figure}, {self.registers} registers" if self.registers else str(figure)
+        return f"{text} ({result.summary(timing.estimate)})" if timing.estimate else text
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,9 @@ class InstructionEvent(abc.ABC):
     read only until the simulation goes on.
     """
 
+    scope: Any
+    """The code that holds the instruction: a PTX function's `Code`, or a tile kernel's entry operation."""
+
     def __init__(self, instruction: Instruction, place: Place | None, lanes: Array, memory: Memory) -> None:
         self.instruction = instruction
         self.place = place
@@ -127,6 +130,8 @@ class BasicBlockEvent:
     instructions: Sequence[Instruction]
     lanes: Array
     """The lanes, in rising order. The shape is (blocks, threads) for a whole batch of threads, and otherwise flat."""
+    describe: Callable[[], InstructionEvent]
+    """Returns the event of the last instruction, through which registers can be read."""
 
 
 @dataclass(slots=True)

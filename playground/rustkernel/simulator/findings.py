@@ -29,6 +29,8 @@ class Policy(enum.Enum):
     """Stop the launch."""
     WARN = enum.auto()
     """Keep the fault as a warning, and go on."""
+    IGNORE = enum.auto()
+    """Do not look for races at all, which is quicker."""
     WARN_AND_EXPOSE = enum.auto()
     """Also make the bug show in the result: warps run one after another, and shared memory starts as junk."""
 

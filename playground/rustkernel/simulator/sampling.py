@@ -35,14 +35,19 @@ class Stratum(NamedTuple):
 BlockChooser = Callable[[Workload], Sequence[Stratum]]
 
 
-def sample(most_threads: int) -> BlockChooser:
-    """Runs a launch of up to `most_threads` whole. Of a larger one, runs the first few blocks and some at random."""
+def sample(most_threads: int, most_blocks: int | None = None) -> BlockChooser:
+    """Runs a launch of up to `most_threads` whole. Of a larger one, runs the first few blocks and some at random.
+
+    `most_blocks` is a second limit, for blocks that each have much to do and do not wait for each other.
+    """
 
     def choose(workload: Workload) -> list[Stratum]:
         total = count = workload.block_count
         if total * workload.work_per_block > most_threads:
             affordable = min(_SAMPLE_THREADS, most_threads // 2) // workload.work_per_block
             count = min(max(affordable, _FEWEST_SAMPLED_BLOCKS), total)
+        if most_blocks is not None and count > most_blocks and workload.are_blocks_independent:
+            count = min(max(most_blocks // 2, _FEWEST_SAMPLED_BLOCKS), count)
         # A block may wait for the blocks before it, so dependent blocks are taken from the start of the grid.
         if count == total or not workload.are_blocks_independent:
             return [Stratum(np.arange(count), total / max(count, 1))]

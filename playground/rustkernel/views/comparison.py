@@ -5,6 +5,7 @@ from typing import Any
 
 from rustkernel.measure import units
 from rustkernel.measure.comparison import Comparison, Report, report_of
+from rustkernel.measure.estimation.result import rough_duration
 from rustkernel.views import figures, markup
 
 _MAX_CHARTS = 4
@@ -26,6 +27,7 @@ def _charts(report: Report) -> str:
     charts: list[tuple[str, list[Any], Callable[[Any], str]]] = []
     for key, title, formatter in (
         (report.ranked_by, report.ranking_label, units.duration),
+        ("estimate", "estimated time", rough_duration),
         ("peak_bytes", "peak memory", units.size),
         ("joules", "energy per call", units.energy),
         ("sectors", "sectors", units.count),
@@ -40,4 +42,7 @@ def _charts(report: Report) -> str:
     figure, all_axes = figures.new(0.55 + 0.28 * len(names), 1, len(charts))
     for axes, (title, values, format_value) in zip(all_axes, charts, strict=True):
         figures.bars(axes, title, names, values, format_value, shows_names=axes is all_axes[0])
+        if format_value is rough_duration:
+            for bar in axes.patches:
+                bar.set(hatch="///", edgecolor="white")
     return markup.image(figures.png(figure), "comparison")

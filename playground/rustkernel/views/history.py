@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from rustkernel.measure import source_diff, units
+from rustkernel.measure.estimation.result import rough_duration
 from rustkernel.measure.source_diff import DiffLine
 from rustkernel.measure.timing import is_simulated
 from rustkernel.measure.versions import History, Measurement, Version
@@ -52,6 +53,8 @@ def _plot_with_notes(versions: Sequence[Version]) -> str:
 
 def _plotted_values(measurement: Measurement) -> dict[str, float]:
     timing, values = measurement.timing, dict[str, float]()
+    if timing.estimate:
+        values[f"estimate for an {timing.estimate.gpu}"] = timing.estimate.seconds
     if counts := timing.counts:
         values["sectors"] = counts.sectors
         values["bank conflicts"] = counts.bank_conflicts
@@ -72,13 +75,17 @@ def _plot(series: dict[str, dict[int, float]], wrong_numbers: set[int]) -> str:
     for axes, (title, points) in zip(all_axes, series.items(), strict=True):
         right = {number: value for number, value in points.items() if number not in wrong_numbers}
         wrong = {number: value for number, value in points.items() if number in wrong_numbers}
-        axes.plot(list(right), list(right.values()), marker="o", markersize=4, color=figures.BLUE)
+        is_estimate = title.startswith("estimate")
+        style = "--" if is_estimate else "-"
+        axes.plot(list(right), list(right.values()), linestyle=style, marker="o", markersize=4, color=figures.BLUE)
         axes.plot(list(wrong), list(wrong.values()), **cross)
         top = max(points.values())
         axes.set(xlim=(min(points) - 0.5, max(points) + 0.5), ylim=(-0.06 * top, 1.15 * top))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         if title == "time":
             axes.yaxis.set_major_formatter(lambda seconds, _: units.duration(seconds) if seconds else "0")
+        elif is_estimate:
+            axes.yaxis.set_major_formatter(lambda seconds, _: rough_duration(seconds) if seconds > 0 else "0")
         figures.label(axes, title, "version")
     if any(wrong_numbers & points.keys() for points in series.values()):
         figures.legend(figure, [Line2D([], [], label="wrong", **cross)])

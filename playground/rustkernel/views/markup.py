@@ -13,6 +13,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 
+from rustkernel.measure import units
+
 WIDTH = 640
 """The width of a picture, in CSS pixels."""
 
@@ -60,7 +62,8 @@ def summary(
     if mark:
         lines[0] = f'<strong class="rk-mark rk-mark-{state}">{escape(mark)}</strong> {lines[0]}'
     fact_elements = "".join(
-        f'<div><strong class="rk-value">{escape(value)}</strong> <span class="rk-label">{escape(label)}</span></div>'
+        f'<div><strong class="rk-value{_estimate_class(value)}">{escape(value)}</strong> '
+        f'<span class="rk-label">{escape(label)}</span></div>'
         for label, value in (facts or {}).items()
     )
     banner = fill(
@@ -108,7 +111,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[
         classes = "rk-cell rk-left" if position in left else "rk-cell"
         if is_heading:
             return f'<td class="{classes} rk-heading" role="columnheader"><strong>{text}</strong></td>'
-        return f'<td class="{classes}">{text}</td>'
+        return f'<td class="{classes}{_estimate_class(content)}">{text}</td>'
 
     def row(cells: Sequence[str], is_heading: bool = False) -> str:
         elements = (cell(position, content, is_heading) for position, content in enumerate(cells))
@@ -151,6 +154,11 @@ def fill(template_name: str, **values: str) -> str:
 def read(name: str) -> str:
     """Returns the text of a file in this module's folder."""
     return Path(__file__).with_name(name).read_text(encoding="utf-8").strip()
+
+
+def _estimate_class(figure: str) -> str:
+    """Makes an estimated figure look different from a measured one."""
+    return " rk-estimate" if figure.removeprefix("at least ").startswith(units.ROUGHLY) else ""
 
 
 def _with_inline_styles(html: str) -> str:

@@ -1,6 +1,7 @@
 """Draws a run's panel: the verdict and figures, a picture of each output, and the compiled code."""
 
 from rustkernel.measure import units
+from rustkernel.measure.estimation import result
 from rustkernel.measure.panel import Panel, figures
 from rustkernel.runtime.run import Run, execution_of
 from rustkernel.runtime.verdict import Verdict
@@ -28,9 +29,10 @@ def verdict_html(verdict: Verdict) -> str:
 def _summary(panel: Panel) -> str:
     headline, verdict = panel.execution.headline, panel.execution.verdict
     facts = figures(panel.execution, panel.timing)
+    notes = f"{panel.history_note}\n{result.sentence(panel.timing.estimate if panel.timing else None)}".strip()
     if verdict is None:
-        return markup.summary(headline, panel.history_note, facts=facts)
-    text = f"{verdict.text}\n{panel.history_note}"
+        return markup.summary(headline, notes, facts=facts)
+    text = f"{verdict.text}\n{notes}"
     facts = facts | _error_figures(verdict)
     if verdict.is_right and verdict.unchecked:
         return markup.summary(headline, text, facts=facts, mark="✓ Partly checked")

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from rustkernel.measure import units
+from rustkernel.measure.estimation.result import rough_duration
 from rustkernel.measure.tuning.sweep import Sweep, describe
 from rustkernel.measure.tuning.trial import Trial
 from rustkernel.views import figures, markup
@@ -98,9 +99,14 @@ def _shown_cost(trials: Sequence[Trial], winner: Trial) -> tuple[int, str]:
     """The index in `Trial.cost` of the figure that decided the sweep, and that figure's name."""
     if not winner.counts:
         return 0, "time"
-    if len({trial.cost[0] for trial in trials if trial.is_ok}) == 1:
-        return 1, "instructions"
-    return 0, "sectors and bank conflicts"
+    costs = [trial.cost for trial in trials if trial.is_ok]
+    if (
+        winner.estimate
+        and all(trial.estimate for trial in trials if trial.is_ok)
+        and len({cost[0] for cost in costs}) > 1
+    ):
+        return 0, f"estimated time on an {winner.estimate.gpu}"
+    return (1, "sectors and bank conflicts") if len({cost[1] for cost in costs}) > 1 else (2, "instructions")
 
 
 def _cell_text(trial: Trial, cost_index: int, heat: float) -> tuple[str, str]:
@@ -108,4 +114,5 @@ def _cell_text(trial: Trial, cost_index: int, heat: float) -> tuple[str, str]:
     if not trial.is_ok:
         return trial.status, figures.INK
     cost = trial.cost[cost_index]
-    return f"{cost:,}" if trial.counts else units.duration(cost), "white" if heat > 0.5 else "black"
+    text = f"{cost:,}" if cost_index else rough_duration(cost) if trial.counts else units.duration(cost)
+    return text, "white" if heat > 0.5 else "black"

@@ -7,16 +7,19 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from rustkernel.measure import units
+from rustkernel.measure.estimation import result
 from rustkernel.measure.timing import Scaling, Timing, details_of, first_failure, is_simulated
 from rustkernel.measure.timing import figures as timing_figures
 from rustkernel.views import figures, markup
+
+_NO_GPU = "There is no measured time, bandwidth or roofline without a GPU."
 
 
 def timing_html(timing: Timing) -> str:
     details = details_of(timing)
     summary = _summary(details.headline, details.failure, timing_figures(timing))
     if is_simulated(timing):
-        return summary + markup.page(markup.notes(["There is no time, bandwidth or roofline without a GPU."]))
+        return summary + markup.page(markup.notes(filter(None, [result.sentence(timing.estimate), _NO_GPU])))
     figure, (left, right) = figures.new(2.3, 1, 2)
     _plot_histogram(left, timing)
     if details.flops and details.bytes_moved and details.peak_bandwidth and details.peak_flops:

@@ -152,7 +152,9 @@ def _simulate(
     parameters = _pack_parameters(launch, regions, memory)
     outputs = {buffer.slot: regions[buffer.slot] for buffer in launch.written} if launch.tracks_writes else None
     written = None if outputs is None else WrittenBytes(outputs.values())
-    observers = [RaceCheck(), written, *observers] if written else [RaceCheck(), *observers]
+    observers = [written, *observers] if written else observers
+    if policy is not Policy.IGNORE:
+        observers = [RaceCheck(), *observers]
     grid, clauses = program.grid(launch), None
     # A tool that chooses the blocks or the policy wants to see what the kernel does, whatever the kernel promises.
     if launch.signature.contract.verify and not choose_blocks and not policy:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rustkernel.display import Displayable
-from rustkernel.measure import counts
+from rustkernel.measure import counts, units
+from rustkernel.measure.estimation import result
 from rustkernel.measure.tuning.trial import Trial
 
 _MAX_LISTED_TIES = 6
@@ -32,8 +33,9 @@ class Sweep(Displayable):
     def results(self) -> list[dict[str, Any]]:
         """One dict for each configuration, ready for `pandas.DataFrame`.
 
-        Each has the configuration's values, `status`, `reason`, `seconds`, the simulator's `sectors`, `bank_conflicts`
-        and `instructions`, and the `device` and the Dask `worker` that ran it. A figure that was not measured is None.
+        Each has the configuration's values, `status`, `reason`, `seconds`, the simulator's `sectors`, `bank_conflicts`,
+        `instructions` and `estimate` in seconds, and the `device` and the Dask `worker` that ran it. A figure that was
+        not measured is None.
         """
         return [
             {
@@ -42,6 +44,7 @@ class Sweep(Displayable):
                 "reason": trial.reason,
                 "seconds": trial.timing.median if trial.timing else None,
                 **{name: getattr(trial.counts, name, None) for name in counts.NAMES},
+                "estimate": trial.estimate.seconds if trial.estimate else None,
                 "device": trial.device,
                 "worker": trial.worker,
             }
@@ -95,6 +98,11 @@ def describe(sweep: Sweep) -> SweepDescription:
     if winner:
         winners = [winner, *(trial for trial in trials if trial is not winner and trial.ties(winner))]
         findings += _describe_winners(winners)
+        if winner.estimate:
+            findings += [
+                f"Times marked {units.ROUGHLY} are {result.label(winner.estimate)}.",
+                result.sentence(winner.estimate),
+            ]
     elif trials:
         findings.append(f"None is right. The first: {trials[0].reason}")
     return SweepDescription(sweep._headline, findings, trials, winners)

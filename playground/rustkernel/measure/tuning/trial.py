@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 import time
 from typing import Any
 
@@ -10,6 +11,8 @@ from rustkernel.errors import ArgumentError, CompileError, Error, KernelFault, M
 from rustkernel.launch.launch import Launch
 from rustkernel.measure import bench, check, counts, noise, units
 from rustkernel.measure.counts import Counts
+from rustkernel.measure.estimation import estimate, result
+from rustkernel.measure.estimation.result import Estimate
 from rustkernel.measure.expectation import Expectation
 from rustkernel.measure.timing import Timing
 
@@ -27,7 +30,7 @@ _STATUSES: dict[type[Error], str] = {
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """The result of one configuration. A correct one has a timing from a GPU, or counts from the simulator."""
+    """The result of one configuration. A correct one has a timing from a GPU, or the simulator's figures."""
 
     status: str
     """One of "ok", "lost" and the statuses of errors above."""
@@ -43,6 +46,7 @@ class Trial:
     """The address of the Dask worker that ran it."""
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The configuration's values, by their names in the space."""
+    estimate: Estimate | None = None
 
     @property
     def is_ok(self) -> bool:
@@ -53,14 +57,15 @@ class Trial:
     def cost(self) -> tuple[float, ...]:
         """The key by which trials are ranked. Lower is better."""
         if self.counts:
-            return self.counts.rank
+            # The counts decide between estimates that differ by too little to mean anything.
+            return (float(f"{self.estimate.seconds:.3g}") if self.estimate else sys.float_info.max, *self.counts.rank)
         return (self.timing.median if self.timing else math.inf,)
 
     @property
     def figure(self) -> str:
         """The counts or the time as text, or else the status."""
         if self.counts:
-            return str(self.counts)
+            return f"{result.figure(self.estimate)}, {self.counts}" if self.estimate else str(self.counts)
         return units.duration(self.timing.median) if self.timing else self.status
 
     def ties(self, other: "Trial") -> bool:
@@ -80,7 +85,9 @@ def run(launch: Launch, expected: Expectation, slowest_check: float) -> Trial:
         device = devices.for_launch(launch)
         if device.measures_speed:
             return Trial("ok", timing=bench.quick_timing(launch, device), check_seconds=check_seconds)
-        return Trial("ok", counts=counts.collect(launch), check_seconds=check_seconds)
+        return Trial(
+            "ok", counts=counts.collect(launch), estimate=estimate.attempt(launch), check_seconds=check_seconds
+        )
     except Error as error:
         return from_error(error, launch.signature.name)
 

@@ -131,7 +131,7 @@ class AccessLog(Observer):
             # TMA and the tensor cores move whole lines, whose words are all in different banks.
             counts["passes"] += -(-lanes.size * size // (BANKS * BANK_BYTES))
         elif event.region.space == "shared":
-            passes, conflicts = _passes_and_conflicts(padded_lanes, offsets, size)
+            passes, conflicts = passes_and_conflicts(padded_lanes, offsets, size)
             counts.update(passes=repeats * passes, bank_conflicts=repeats * conflicts)
         else:
             touched = _distinct(padded_lanes >> 5 << 40 | offsets)
@@ -187,7 +187,7 @@ def _distinct(keys: Array) -> Array:
     return keys[np.append(True, keys[1:] != keys[:-1])]
 
 
-def _passes_and_conflicts(padded_lanes: Array, offsets: Array, size: int) -> tuple[int, int]:
+def passes_and_conflicts(padded_lanes: Array, offsets: Array, size: int) -> tuple[int, int]:
     """Returns the passes through shared memory that an access needs without conflicts, and the extra ones it takes.
 
     A pass serves one word from each bank. So accesses of 8 bytes go half a warp at a time, and those of 16 a quarter.

@@ -279,7 +279,7 @@ def _basic_blocks(function: Function) -> list[BasicBlock]:
         if instruction.guard and instruction.op != "bra":
             opposite = instruction.guard[1:] if instruction.guard[0] == "!" else f"!{instruction.guard}"
             labels[skip := f"skip {len(body)}"] = len(body) + 2
-            body.append(Instruction("bra", (), (skip,), opposite, instruction.place))
+            body.append(Instruction("bra", (), (skip,), opposite, instruction.place, instruction.origin))
             # The modifier keeps a conditional exit apart from the one that ends a panic.
             modifiers = ("guarded",) if instruction.op == "exit" else instruction.modifiers
             instruction = dataclasses.replace(instruction, guard=None, modifiers=modifiers)

@@ -1,6 +1,7 @@
 """Runs a PTX kernel, a batch of blocks at a time, and decides which threads go next."""
 
 import collections
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -117,6 +118,7 @@ class _PtxInstructionEvent(InstructionEvent):
     def __init__(self, instruction: Instruction, group: Group) -> None:
         super().__init__(instruction, group.place(instruction), group.lanes.reshape(-1), group.batch.memory)
         self._instruction, self._group, self._code = instruction, group, group.frame.code
+        self.scope = self._code
 
     @property
     def inputs(self) -> list[str]:
@@ -192,7 +194,8 @@ class _Scheduler:
             if instruction and (observed_ops is None or instruction.op in observed_ops):
                 yield from monitor.publish_instruction(_PtxInstructionEvent(instruction, group))
             for on_basic_block in self._subscribers.on_basic_block:
-                on_basic_block(BasicBlockEvent(block.instructions, group.lanes))
+                describe = functools.partial(_PtxInstructionEvent, block.instructions[-1], group)
+                on_basic_block(BasicBlockEvent(block.instructions, group.lanes, describe))
             self._leave(group, block)
             monitor.step()
         except BadAccess as error:

@@ -1,5 +1,6 @@
 """Runs a grid of tile blocks, a batch at a time. Blocks that take different branches continue in separate frames."""
 
+import functools
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
@@ -31,9 +32,9 @@ _EMPTY_REGION = Region([], [])
 class _TileInstructionEvent(InstructionEvent):
     """Tile IR's values are named `%` and their number."""
 
-    def __init__(self, op: Op, frame: Frame, memory: Memory) -> None:
+    def __init__(self, op: Op, frame: Frame, memory: Memory, entry: Op) -> None:
         super().__init__(op, op.place, frame.blocks, memory)
-        self._op, self._frame = op, frame
+        self._op, self._frame, self.scope = op, frame, entry
 
     @property
     def inputs(self) -> list[str]:
@@ -117,10 +118,11 @@ class Machine:
             if not transfers_control:
                 frame.update(zip(op.results, self._execute(frame, op, operands), strict=True))
             if is_observed:
+                describe = functools.partial(_TileInstructionEvent, op, frame, self._memory, self._program.entry)
                 for on_basic_block in subscribers.on_basic_block:
-                    on_basic_block(BasicBlockEvent((op,), frame.blocks))
+                    on_basic_block(BasicBlockEvent((op,), frame.blocks, describe))
                 if subscribers.on_instruction:
-                    yield from self._monitor.publish_instruction(_TileInstructionEvent(op, frame, self._memory))
+                    yield from self._monitor.publish_instruction(describe())
             if not transfers_control:
                 continue
             if op.name in opcodes.EXITS:
