@@ -128,7 +128,7 @@ def test_traps_become_panics_at_their_lines(length, message, device):
     request = Request((Cell("cell", CELL),), "oxide", "sm_70")
     module = ptx_syntax.read(PTX)
     traps.mark_panics(module, IR, MIR, request.cells)
-    artifact = pipeline.finish(Crate(request), "a test", module, [], "", None, str)
+    artifact = pipeline.finish(Crate(request), "a test", module, [], "", False, None, str)
     with pytest.raises(rk.KernelPanic, match=message) as caught:
         wrap(CompiledModule([artifact])).k[1, 1](poison(length, dtype="u4"))
     assert caught.value.line == 3 + length

@@ -53,7 +53,9 @@ def test_local_memory_is_bounded(kernels):
         kernels("unsound").overrun_local[1, 2](100, np.arange(8, dtype=np.uint32))
 
 
-@pytest.mark.parametrize("instruction", ["wgmma.fence.sync.aligned", "add.madeup.u32 %a0, %a0, 1", "mov.u32 %a0, %pm0"])
+@pytest.mark.parametrize(
+    "instruction", ["tcgen05.fence::before_thread_sync", "add.madeup.u32 %a0, %a0, 1", "mov.u32 %a0, %pm0"]
+)
 def test_a_missing_instruction_is_named(instruction):
     name = instruction.split()[-1 if "%pm" in instruction else 0]
     with pytest.raises(rk.Unsupported, match=re.escape(name)):
