@@ -330,15 +330,19 @@ pub unsafe fn ping_pong(rounds: u32, out: *mut u32) {
     }
 }
 
-/// The first warp fills a row and only arrives. The others wait for it with no count, which means the whole block.
+/// The first warp fills a row and only arrives. The others wait for it, with a count or, wrongly, with none.
 #[kernel]
-pub unsafe fn uncounted_wait(out: *mut u32) {
+pub unsafe fn wait_for_a_row(has_count: bool, out: *mut u32) {
     let row = shared!(ROW: [u32; 32], 4);
     if tid() < 32 {
         *row.add(tid()) = 3 * tid() as u32;
         ptx_asm!("bar.arrive 1, 96;", clobber("memory"));
     } else {
-        ptx_asm!("bar.sync 1;", clobber("memory"));
+        if has_count {
+            ptx_asm!("bar.sync 1, 96;", clobber("memory"));
+        } else {
+            ptx_asm!("bar.sync 1;", clobber("memory"));
+        }
         *out.add(tid() - 32) = *row.add(tid() % 32);
     }
     thread::sync_threads();

@@ -205,8 +205,14 @@ def test_warpgroups_take_turns_at_named_barriers(copies, device, blocks):
     assert (out == expected).all()
 
 
-def test_a_barrier_with_no_count_meets_a_counted_arrival(copies, device):
-    copies.uncounted_wait[1, 96](out := poison(2, 32, dtype="u4"))
+def test_a_barrier_with_no_count_cannot_meet_a_counted_arrival(copies):
+    """This is for the simulator only: on an H100 it is an illegal instruction, which ends the CUDA context."""
+    kernel = copies.wait_for_a_row.on("sim")[1, 96]
+    with pytest.raises(rk.BarrierDivergence, match="barrier 1 has no count here, and a count of 96 on line") as caught:
+        kernel(False, poison(2, 32, dtype="u4"))
+    assert "Give both the same count" in str(caught.value)
+    assert caught.value.thread == (32, 0, 0)
+    kernel(True, out := poison(2, 32, dtype="u4"))
     assert (out == 3 * np.arange(32)).all()
 
 

@@ -49,6 +49,7 @@ class _Generation:
     """The warps that have arrived at a named barrier since it last opened."""
 
     count: int = 0
+    has_count: bool = True
     place: Place | None = None
     warps: list[Array] = field(default_factory=list)
 
@@ -58,7 +59,7 @@ class NamedBarriers(Gate):
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
-        self._is_queued, self._waits, self._votes = np.zeros((3, batch.lanes.size), bool)
+        self._is_queued, self._has_count, self._waits, self._votes = np.zeros((4, batch.lanes.size), bool)
         self._ids, self._counts = np.zeros((2, batch.lanes.size), np.int64)
         self._places = np.empty(batch.lanes.size, object)
         self.yes_votes, self.voters = np.zeros((2, batch.lanes.size), np.uint32)
@@ -66,8 +67,14 @@ class NamedBarriers(Gate):
         self._first_channel = batch.new_channels(len(batch.lanes) * BARRIER_COUNT)
         self._generations: dict[int, _Generation] = collections.defaultdict(_Generation)
 
-    def queue(self, group: Group, place: Place | None, ids: Array, counts: Array, waits: bool, votes: Array) -> None:
+    def queue(
+        self, group: Group, place: Place | None, ids: Array, counts: Array | None, waits: bool, votes: Array
+    ) -> None:
+        """Queues a group at its barriers. With no `counts`, it waits for the whole block."""
         lanes, most = group.lanes.reshape(-1), self._batch.warps_per_block * WARP
+        self._has_count[lanes] = counts is not None
+        if counts is None:
+            counts = np.full(lanes.size, most)
         if (is_bad := (ids >= BARRIER_COUNT) | (counts % WARP != 0) | (counts == 0) | (counts > most)).any():
             first = int(is_bad.argmax())
             message = f"there is no barrier {ids[first]} for {counts[first]} threads in a block of {most}"
@@ -113,11 +120,21 @@ class NamedBarriers(Gate):
 
     def _admit(self, warp: Array, generation: _Generation) -> None:
         lane, place, count = int(warp[0]), self._places[warp[0]], int(self._counts[warp[0]])
+        has_count = bool(self._has_count[lane])
         if not generation.warps:
-            generation.count, generation.place = count, place
+            generation.count, generation.has_count, generation.place = count, has_count, place
         if (self._ids[warp] != self._ids[lane]).any():
             message = "the threads of this warp name different barriers"
             raise self._monitor.fault(BarrierDivergence, message, place, lane, "A named barrier counts whole warps.")
+        if has_count != generation.has_count:
+            given = f"a count of {count if has_count else generation.count}"
+            here, there = (given, "no count") if has_count else ("no count", given)
+            message = f"barrier {self._ids[lane]} has {here} here, and {there}{self._batch.on_line(generation.place)}"
+            hint = (
+                "Give both the same count, even if it is the whole block: a GPU stops with an illegal instruction. "
+                "sync_threads() is barrier 0 with no count, so give any other meeting a barrier from 1 to 15."
+            )
+            raise self._monitor.fault(BarrierDivergence, message, place, lane, hint)
         if count != generation.count:
             where = self._batch.on_line(generation.place)
             message = f"barrier {self._ids[lane]} has a count of {count} here, and of {generation.count}{where}"

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from rustkernel.errors import KernelFault
 from rustkernel.isa.ptx import Instruction
-from rustkernel.simulator.grid import WARP
 from rustkernel.simulator.ptx import literals, operands
 from rustkernel.simulator.ptx.asynchronous.barriers import ClusterBarrier, Gate, NamedBarriers
 from rustkernel.simulator.ptx.asynchronous.register_pool import RegisterPool
@@ -90,8 +87,7 @@ def _named_barrier(form: Form, code: Code) -> Wait:
 
     def enter(group: Group) -> None:
         group.require_untainted(sources, form.instruction, "a barrier")
-        whole_block = np.array([group.batch.warps_per_block * WARP])
-        ids, counts = group.flat(read_id(group)), group.flat(read_count(group) if read_count else whole_block)
+        ids, counts = group.flat(read_id(group)), group.flat(read_count(group)) if read_count else None
         votes = group.flat(read_vote(group)) if read_vote else False
         group.batch.unit(NamedBarriers).queue(
             group, group.place(form.instruction), ids, counts, kind != "arrive", votes
