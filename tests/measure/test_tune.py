@@ -113,11 +113,11 @@ def test_an_interrupt_keeps_what_is_done_and_stops_the_builds(tmp_path):
     child = python(
         f"""
 import os, signal, numpy as np, rustkernel as rk
-from rustkernel.measure import counts
+from rustkernel.measure.estimation import estimate
 signal.signal(signal.SIGINT, signal.default_int_handler)
 source = "#![allow(long_running_const_eval)]" + open({str(ROOT / "tests/kernels/tunable.rs")!r}).read()
-x, collect = np.ones(64, "f4"), counts.collect
-counts.collect = lambda launch: (collect(launch), open({str(tmp_path / "first")!r}, "w"))[0]
+x, attempt = np.ones(64, "f4"), estimate.attempt
+estimate.attempt = lambda launch: (attempt(launch), open({str(tmp_path / "first")!r}, "w"))[0]
 sweep = rk.compile(source).copy.on("sim").tune(x, x.copy(), space={{"SHARE": [1, *["loop {{}}"] * 8]}}, expect=x)
 print(sweep.best, len(sweep.results), "Interrupted" in repr(sweep))
 print(open(f"/proc/self/task/{{os.getpid()}}/children").read() or "no children")
@@ -133,7 +133,8 @@ print(open(f"/proc/self/task/{{os.getpid()}}/children").read() or "no children")
 def test_configurations_with_equal_counts_tie():
     x, copy = floats(1024), build("tunable").copy.on("sim")
     sweep = copy.tune(x, poison(1024), space={"block": [32, 64, 128, 256, 20, 32]}, expect=x)
-    assert "4 configurations tie at 256 sectors" in repr(sweep)
+    assert "4 configurations tie at ≈ " in repr(sweep)
+    assert "µs, 256 sectors" in repr(sweep)
     assert "block=32; block=64; block=128; block=256." in repr(sweep)
     assert (sweep.best, "The best" in repr(sweep)) == ({"block": 32}, False)
     assert "The best is block=32" in repr(copy.tune(x, poison(1024), space={"block": [20, 32]}, expect=x))

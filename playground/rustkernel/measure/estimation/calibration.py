@@ -57,7 +57,8 @@ def card(name: object) -> Card:
     if not isinstance(name, str) or (key := name.lower().removeprefix("nvidia").strip()) not in known:
         choices = " or ".join(f'"{each}"' for each in known.values())
         raise ArgumentError(
-            f"Times cannot be estimated for gpu={name!r}, which has not been calibrated. Use {choices}."
+            f"Times cannot be estimated for gpu={name!r}, which has not been calibrated. Use {choices}, "
+            "or calibrate that card by running benchmarks/calibrate.py on it."
         )
     return _read(known[key])
 

@@ -61,7 +61,8 @@ def predict(sample: profile.Profile, card: Card) -> Estimate:
     demand.imbalance = sample.instructions.max() / max(sample.instructions.mean(), 1)
     seconds, bounds = schedule.schedule(demand, sample.block_total, residency, card)
     ranked = sorted((bound for bound in bounds if bounds[bound]), key=lambda bound: -bounds[bound])
-    limit = limits.describe(ranked[0], demand, launch.artifact.request.cells, sample.block_total, card.multiprocessors)
+    bound = limits.main_bound(bounds, demand)
+    limit = limits.describe(bound, demand, launch.artifact.request.cells, sample.block_total, card.multiprocessors)
     details = EstimateDetails(
         _headline(launch, card),
         card.median_error,

@@ -38,6 +38,17 @@ _TRAFFIC = ("l1", "l2", "dram")
 _MOST_LINES, _SHARE_NAMED = 3, 0.7
 
 
+def main_bound(bounds: Mapping[str, float], demand: Demand) -> str:
+    """Chooses the bound to name. A warp that mostly waits for its own instructions may be waiting for a busy unit."""
+    first, second = sorted(bounds, key=lambda bound: -bounds[bound])[:2]
+    is_unit_busy = second not in ("start", "blocks") and 2 * bounds[second] > bounds[first]
+    return second if first == "latency" and _main_wait(demand) == "arithmetic" and is_unit_busy else first
+
+
+def _main_wait(demand: Demand) -> str:
+    return max(demand.waits, key=lambda cause: sum(demand.waits[cause].values()), default="arithmetic")
+
+
 def describe(bound: str, demand: Demand, cells: Sequence[Cell], blocks: int, multiprocessors: int) -> str:
     """Returns words such as "bound by memory latency: line 9 waits for one load at a time"."""
     name = NAMES[bound]
@@ -46,7 +57,7 @@ def describe(bound: str, demand: Demand, cells: Sequence[Cell], blocks: int, mul
     if bound == "blocks":
         return f"bound by {name}: each of the {blocks:,} blocks has too little to do"
     if bound == "latency":
-        cause = max(demand.waits, key=lambda cause: sum(demand.waits[cause].values()))
+        cause = _main_wait(demand)
         (name, predicate), lines = _WAITS[cause], _main_lines(demand.waits[cause])
     else:
         name, predicate = _throughput(bound, demand)

@@ -125,7 +125,7 @@ def _describe_winners(winners: Sequence[Trial]) -> list[str]:
         return [f"The best is {labels[0]}: {best.figure}."]
     listed = labels if len(labels) <= _MAX_LISTED_TIES else [*labels[:_MAX_LISTED_TIES], "…"]
     if best.counts:
-        reason = "The simulator's counts are equal, though a GPU's times may differ"
+        reason = "The simulator's counts are equal and the estimates are close, though a GPU's times may differ"
     else:
         reason = "Their times differ by less than the noise"
     return [

@@ -72,7 +72,9 @@ class Trial:
         """Whether both trials are correct, and their figures do not tell them apart."""
         if self.timing and other.timing:
             return noise.is_tie(self.timing.samples, other.timing.samples)
-        return bool(self.counts) and self.cost == other.cost
+        if self.counts and other.counts and self.counts.rank == other.counts.rank:
+            return max(self.cost[0], other.cost[0]) / result.MIN_RATIO <= min(self.cost[0], other.cost[0])
+        return False
 
 
 def run(launch: Launch, expected: Expectation, slowest_check: float) -> Trial:
