@@ -113,6 +113,8 @@ def test_an_interrupt_keeps_what_is_done_and_stops_the_builds(tmp_path):
     child = python(
         f"""
 import os, signal, numpy as np, rustkernel as rk
+from rustkernel.compilers.rustc import standby
+from rustkernel.compilers.rustc.llvm import helper
 from rustkernel.measure.estimation import estimate
 signal.signal(signal.SIGINT, signal.default_int_handler)
 source = "#![allow(long_running_const_eval)]" + open({str(ROOT / "tests/kernels/tunable.rs")!r}).read()
@@ -120,6 +122,9 @@ x, attempt = np.ones(64, "f4"), estimate.attempt
 estimate.attempt = lambda launch: (attempt(launch), open({str(tmp_path / "first")!r}, "w"))[0]
 sweep = rk.compile(source).copy.on("sim").tune(x, x.copy(), space={{"SHARE": [1, *["loop {{}}"] * 8]}}, expect=x)
 print(sweep.best, len(sweep.results), "Interrupted" in repr(sweep))
+# These stop only the processes that wait for the next build, and none that is still building.
+standby.stop()
+helper.stop_idle()
 print(open(f"/proc/self/task/{{os.getpid()}}/children").read() or "no children")
 """,
         TQDM_DISABLE=1,
