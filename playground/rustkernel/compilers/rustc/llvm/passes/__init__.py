@@ -101,6 +101,7 @@ def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
         "merge-checks": check_merging.merge_checks,
         "small-launches": small_launches.narrow_indices,
         # These prepare the optimised IR for code generation.
+        "conversions": arithmetic.use_saturating_conversions,
         "entry-names": entries.restore_names,
         "atomic-fences": atomics.add_fences,
         "compiler-fences": atomics.lower_compiler_fences,

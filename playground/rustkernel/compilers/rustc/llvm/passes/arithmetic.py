@@ -1,4 +1,4 @@
-"""Replaces the arithmetic that LLVM gets wrong, or cannot compile, for a GPU."""
+"""Replaces the arithmetic that LLVM gets wrong, cannot compile, or makes slow on a GPU."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,6 +9,8 @@ from rustkernel.compilers.rustc.llvm.ir import Builder, Instruction, Module, Val
 from rustkernel.model.artifact import Request
 
 _WIDE_CAST = re.compile(r"llvm\.fpto([us])i\.sat\.i128\.(f16|f32|f64)")
+_CAST = re.compile(r"llvm\.fpto([us])i\.sat\.i(8|16|32|64)\.(f32|f64)")
+_NOT_NAN = 0x3FC
 _LIBRARY_INTRINSIC = re.compile(r"llvm\.(sin|cos|exp2?|log(?:2|10)?|powi?)\.(?:v\d+)?(f16|f32|f64)(?:\.i32)?")
 
 
@@ -31,6 +33,28 @@ def expand_wide_casts(module: Module) -> None:
                 MAXIMUM=maximum,
             )
             module.link_text(definition)
+
+
+def use_saturating_conversions(module: Module) -> None:
+    """Converts a float to an integer with `cvt`, which saturates as `as` does. LLVM would add six instructions."""
+    for function in module.functions:
+        if cast := _CAST.fullmatch(function.name):
+            for call in function.calls:
+                call.replace_with(_convert(call, cast[1] == "s", int(cast[2]), cast[3] == "f64"))
+
+
+def _convert(call: Instruction, is_signed: bool, width: int, is_double: bool) -> Value:
+    build, (number,) = Builder.before(call), call.arguments
+    target = ("" if is_signed else "u") + ("ll" if width == 64 else "i")
+    result: Value = build.intrinsic(f"llvm.nvvm.{'d' if is_double else 'f'}2{target}.rz", [], number)
+    # Only between two 32-bit types does `cvt` turn NaN into zero.
+    if is_double or width == 64:
+        is_number = build.intrinsic("llvm.is.fpclass", [number.type], number, build.integer(32, _NOT_NAN))
+        result = build.select(is_number, result, 0)
+    limits = [("smin", 2 ** (width - 1) - 1), ("smax", -(2 ** (width - 1)))] if is_signed else [("umin", 2**width - 1)]
+    for name, limit in limits if width < 32 else ():
+        result = build.intrinsic(f"llvm.{name}", [result.type], result, build.integer(32, limit))
+    return build.cast("trunc", result, call.type)
 
 
 def use_exact_remainders(module: Module) -> None:
