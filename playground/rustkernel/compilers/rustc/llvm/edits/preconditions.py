@@ -15,6 +15,10 @@ class Precondition:
         self._proofs: dict[tuple[Condition, ...], Proof] = {(): Proof()}
         """By the invariant conditions without which the claims' blocks do not run."""
 
+    @property
+    def is_short(self) -> bool:
+        return sum(len(one.terms) for proof in self._proofs.values() for clause in proof.clauses for one in clause) <= 8
+
     def add(self, proof: Proof | None, block: Block) -> bool:
         """Makes a claim about a block hold whenever the test passes. Returns False if the claim has no proof."""
         guards = tuple(self._invariant_guards(block))

@@ -49,12 +49,16 @@ def _version(cfg: ControlFlow, loop: Loop) -> bool:
     # A local array stays in registers only if both copies of each loop over it are unrolled.
     has_local_array = any(root(instruction).opcode == "alloca" for instruction in instructions)
     # Such a loop is about to become straight-line code, whose checks are merged without a second copy.
-    if ("llvm.loop.unroll.full",) in loop.hints or (has_local_array and _is_tiny(cfg, loop)):
+    if ("llvm.loop.unroll.full",) in loop.hints:
         return False
     precondition, hoisted = Precondition(cfg, loop), {}
     for block in blocks:
         if (check := cfg.check(block)) and precondition.add(precondition.prover.condition(check, block), block):
             hoisted[block] = check
+    is_easy = precondition.is_short and len(hoisted) == len(list(filter(cfg.check, blocks)))
+    # So is this one, and both of its copies would be long.
+    if has_local_array and not is_easy and _is_tiny(cfg, loop):
+        return False
     narrowing = LoopNarrowing(precondition, instructions)
     if not narrowing.plan_divisions() and not hoisted:
         return False
