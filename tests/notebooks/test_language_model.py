@@ -1,4 +1,4 @@
-"""The decoder of the last notebook, as its cells define it, against `transformers`."""
+"""The decoder of the language model notebook, as its cells define it, against `transformers`."""
 
 import types
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import course
+from support import ROOT
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 
@@ -27,7 +28,7 @@ MODELS = {
 @pytest.fixture
 def notebook(device):
     with course.shell() as run:
-        for cell in course.cells(course.TUTORIALS[-1]):
+        for cell in course.cells(ROOT / "notebooks/15-language-model.ipynb"):
             if "model" in cell.tags:
                 assert run(cell.source)[0] is None
         yield types.SimpleNamespace(**run.names)
