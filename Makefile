@@ -68,6 +68,7 @@ bench: setup .venv/tools
 	$(BIN)/python benchmarks/completion.py
 	$(BIN)/python benchmarks/safety.py
 	$(BIN)/python benchmarks/estimate_report.py
+	$(BIN)/python benchmarks/untuned.py
 	$(BIN)/python benchmarks/gallery.py
 	$(BIN)/python benchmarks/launches.py
 	$(BIN)/python benchmarks/lab.py

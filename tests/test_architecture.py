@@ -25,7 +25,7 @@ TREES = {name: ast.parse(path.read_text()) for name, path in FILES.items()}
 EXPORTED = {name: getattr(rk, name) for name in rk.__all__}
 CLASSES = {name: value for name, value in EXPORTED.items() if inspect.isclass(value)}
 # These belong to Python, IPython, CuPy and PyTorch.
-FOREIGN_MEMBERS = re.compile(r"_(?:replace|asdict|fields|getframe|exit|c_contiguous|C|cuda_\w+|\w+_)")
+FOREIGN_MEMBERS = re.compile(r"_(?:replace|make|asdict|fields|getframe|exit|c_contiguous|C|cuda_\w+|\w+_)")
 
 
 def imports(tree):
