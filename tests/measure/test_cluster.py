@@ -126,8 +126,11 @@ def overlaps(trials):
 def assert_same_as_local(harness, kernel, *args, **keywords):
     """Checks that the cluster's sweep matches a local one, and returns the cluster's."""
     there, here = kernel.tune(*args, **keywords, client=harness.client), kernel.tune(*args, **keywords)
-    varying = {"worker": None, "seconds": None}
+    varying = {"worker": None, "seconds": None, "estimate": None}
     assert [row | varying for row in there.results] == [row | varying for row in here.results]
+    # These workers have no ptxas, so their estimates count the instructions of the PTX.
+    estimates = [[row["estimate"] or 0 for row in sweep.results] for sweep in (there, here)]
+    assert estimates[0] == pytest.approx(estimates[1], rel=0.5)
     assert "ok" in statuses(there)
     timed = [row for row in there.results if row["seconds"]]
     assert there.best.items() <= (min(timed, key=lambda row: row["seconds"]) if timed else here.best).items()
