@@ -1,5 +1,6 @@
 """Finds a variable's value after each time that a thread ran a line."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from rustkernel.model.debug_table import Statement
 from rustkernel.simulator.observers.journal import Frame, Step
 from rustkernel.syntax import statements, tree
 
+_JUMP = re.compile(rb"(\[0\];)?(return|break|continue)\b")
+
 
 class _Visit(NamedTuple):
     """Some threads have begun the line, and not yet left it."""
@@ -18,6 +21,8 @@ class _Visit(NamedTuple):
     statements: tuple[Statement, ...]
     """The line's statements that they have begun so far."""
     threads: int
+    latest: Statement
+    """The last statement that they have begun in this frame, which may be on a later line of a long `let`."""
 
 
 def collect(timeline: Timeline, name: str, cells: Sequence[int], line: int, threads: int) -> dict[int, list[Any]]:
@@ -27,7 +32,7 @@ def collect(timeline: Timeline, name: str, cells: Sequence[int], line: int, thre
     visits: list[_Visit] = []
 
     def finish(visit: _Visit, mask: int, position: int, following: Statement | None) -> None:
-        if (number := _variable_after(timeline, name, visit.statements, following)) is not None:
+        if (number := _variable_after(timeline, name, visit, following)) is not None:
             timeline.journal.seek(position)
             finished = timeline.threads(mask)
             for thread, value in zip(finished, timeline.read(visit.frame, number, finished), strict=True):
@@ -44,13 +49,14 @@ def collect(timeline: Timeline, name: str, cells: Sequence[int], line: int, thre
                 continuing.append(visit._replace(threads=others))
             if mask and _continues(visit, step, statement):
                 is_on_line = step.frame is visit.frame and statement.line == visit.statements[0].line
-                continuing.append(_Visit(visit.frame, visit.statements + (statement,) * is_on_line, mask))
+                latest = statement if step.frame is visit.frame else visit.latest
+                continuing.append(_Visit(visit.frame, visit.statements + (statement,) * is_on_line, mask, latest))
                 starting &= ~mask if step.frame is visit.frame else starting
             elif mask:
                 finish(visit, mask, position, statement if step.frame is visit.frame else None)
         visits = continuing
         if starting and is_wanted:
-            visit = _Visit(step.frame, (statement,), starting)
+            visit = _Visit(step.frame, (statement,), starting, statement)
             if statement.kind == "return":
                 finish(visit, starting, position, None)
             else:
@@ -72,21 +78,24 @@ def _continues(visit: _Visit, step: Step, statement: Statement) -> bool:
     return first.line < statement.line <= max(begun.last_line for begun in visit.statements)
 
 
-def _variable_after(
-    timeline: Timeline, name: str, begun: Sequence[Statement], following: Statement | None
-) -> int | None:
-    variables = timeline.table.variables
+def _variable_after(timeline: Timeline, name: str, visit: _Visit, following: Statement | None) -> int | None:
+    variables, begun = timeline.table.variables, visit.statements
     for statement in reversed(begun):
         declared = [number for number in statement.declared if variables[number].name == name]
         # A branch or a loop binds its pattern only for the threads that go on into its body.
-        bound = [
-            number for number in declared if statement.kind == "let" or (following and number in following.visible)
-        ]
-        if bound:
+        if bound := [number for number in declared if following and number in following.visible]:
             return bound[-1]
+        # The last `let` of a block is out of scope at the next step too, but it has a value unless a jump left it.
+        if declared and statement.kind == "let":
+            return None if _is_jump(timeline, visit.latest) else declared[-1]
         if declared and statement is begun[-1]:
             return None
     return next((scope[name] for scope in map(timeline.in_scope, reversed(begun)) if name in scope), None)
+
+
+def _is_jump(timeline: Timeline, statement: Statement) -> bool:
+    line = timeline.artifact.request.cells[statement.cell].text.split("\n")[statement.line - 1]
+    return _JUMP.match(line.encode(), statement.column - 1) is not None
 
 
 def _choose_statements(timeline: Timeline, name: str, cells: Sequence[int], line: int) -> set[int]:
