@@ -33,8 +33,8 @@ def test_a_pages_examples_run(page, device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with course.shell() as run:
         for code, needs_gpu in examples(README) + examples(page):
-            # `export` is for a machine with Rust, which one with a GPU may lack.
-            if needs_gpu if device == "sim" else ".export(" in code:
+            # `export` and `doc` are for a machine with Rust, which one with a GPU may lack.
+            if needs_gpu if device == "sim" else ".export(" in code or "%rustkernel doc" in code:
                 continue
             error, _ = run(code)
             assert error is None, f"{code}\n{error}"

@@ -265,7 +265,10 @@ def test_a_launch_waits_for_whoever_holds_the_device(client):
     assert np.array_equal(out, 2 * floats(8))
 
 
-def test_an_interrupt_stops_the_kernel_and_frees_the_device(client, other_client):
+def test_an_interrupt_stops_the_kernel_and_frees_the_device(request, client, other_client):
+    # A process that a shell starts in the background ignores this signal.
+    old = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, old))
     churn, out = build("remote").churn[1, 1].on(other_client), np.ones(1, "u8")
     churn(0, out)
     main = threading.get_ident()
