@@ -49,7 +49,9 @@ def collect(timeline: Timeline, name: str, cells: Sequence[int], line: int, thre
                 continuing.append(visit._replace(threads=others))
             if mask and _continues(visit, step, statement):
                 is_on_line = step.frame is visit.frame and statement.line == visit.statements[0].line
-                latest = statement if step.frame is visit.frame else visit.latest
+                # After a jump, a thread may still pass the branches and loops that it is leaving.
+                is_leaving = statement.line < visit.latest.line and _is_jump(timeline, visit.latest)
+                latest = statement if step.frame is visit.frame and not is_leaving else visit.latest
                 continuing.append(_Visit(visit.frame, visit.statements + (statement,) * is_on_line, mask, latest))
                 starting &= ~mask if step.frame is visit.frame else starting
             elif mask:
