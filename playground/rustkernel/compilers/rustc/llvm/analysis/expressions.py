@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from rustkernel.compilers.rustc.llvm.analysis.cfg import ControlFlow, Loop
 from rustkernel.compilers.rustc.llvm.analysis.polynomials import Interval, Polynomial, signed_range
-from rustkernel.compilers.rustc.llvm.ir import Instruction, Parameter, Value
+from rustkernel.compilers.rustc.llvm.analysis.slices import is_length
+from rustkernel.compilers.rustc.llvm.ir import Instruction, Value
 
 # The variables that the loop changes are numbered from here in program order, so they sort after all the others.
 FIRST_VARYING = 1 << 20
@@ -128,13 +129,6 @@ class Expressions:
             opcode, right = "mul", Polynomial.of(1 << right.constant)
         result = left + right if opcode == "add" else left * right if opcode == "mul" else left - right
         return Expression(-left - 1 if opcode == "xor" else result, _union(left_needs, right_needs))
-
-
-def is_length(value: Value) -> bool:
-    """Returns whether a value is the length of a kernel's slice of elements that have a size."""
-    if not isinstance(value, Parameter) or not (index := value.index):
-        return False
-    return value.function.parameters[index - 1].attributes.text("element-size") not in (None, "0")
 
 
 def _is_too_large(polynomial: Polynomial) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rustkernel.compilers.rustc.llvm.analysis import conditions
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition
-from rustkernel.compilers.rustc.llvm.analysis.expressions import is_length
+from rustkernel.compilers.rustc.llvm.analysis.slices import element_size, is_length, length_of
 from rustkernel.compilers.rustc.llvm.edits import evaluation
 from rustkernel.compilers.rustc.llvm.edits.addresses import root
 from rustkernel.compilers.rustc.llvm.ir import Builder, Instruction, Module, Parameter, Value
@@ -43,7 +43,7 @@ class Base(NamedTuple):
         return functools.reduce(functools.partial(build.binary, "add"), parts)
 
     def limit(self, build: Builder) -> Value:
-        return build.binary("mul", self.length, _element_size(self.start)) if self.start else self.length
+        return build.binary("mul", self.length, element_size(self.start)) if self.start else self.length
 
 
 class Elements(NamedTuple):
@@ -71,9 +71,9 @@ def of_load(load: Instruction, module: Module) -> Elements | None:
         steps.append((pointer.operands[1], module.size_of(pointer.source_type)))
         pointer = pointer.operands[0]
     start = _iterated_slice(pointer) or pointer
-    if not isinstance(start, Parameter) or not (size := _element_size(start)):
+    if not isinstance(start, Parameter) or not (length := length_of(start)):
         return None
-    length = start.function.parameters[start.index + 1]
+    size = element_size(start)
     first_byte = sum((index.signed or 0) * scale for index, scale in steps)
     last_byte = first_byte + module.size_of(load.type) - 1
     indices = [(index, scale) for index, scale in steps if index.signed is None]
@@ -89,10 +89,6 @@ def _iterated_slice(pointer: Value) -> Value | None:
     """If a pointer is a phi that moves through one array, as an iterator's does, returns the start of that array."""
     origins = {root(operand) for operand in pointer.operands} - {pointer} if pointer.opcode == "phi" else set()
     return origins.pop() if len(origins) == 1 else None
-
-
-def _element_size(pointer: Parameter) -> int:
-    return int(pointer.attributes.text("element-size") or 0)
 
 
 def test(build: Builder, claims: Iterable[Elements]) -> Value:

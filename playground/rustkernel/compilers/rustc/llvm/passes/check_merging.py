@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeGuard
 
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow, remove_check
 from rustkernel.compilers.rustc.llvm.analysis.regions import Region
-from rustkernel.compilers.rustc.llvm.edits import addresses, cloning, element_tests, evaluation
+from rustkernel.compilers.rustc.llvm.edits import addresses, cloning, element_tests, evaluation, narrowing
 from rustkernel.compilers.rustc.llvm.edits.element_tests import Elements
 from rustkernel.compilers.rustc.llvm.ir import Attributes, Block, Builder, Instruction, Module, Value
 
@@ -28,7 +28,6 @@ _PURE = {"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "icmp",
 _PURE |= {"trunc", "zext", "sext", "bitcast", "fcmp", "extractelement", "fadd", "fsub", "fmul", "sitofp", "uitofp"}
 _PURE_INTRINSICS = ("smin", "smax", "umin", "umax", "abs", "usub.sat", "uadd.sat", "fptosi.sat", "fptoui.sat", "floor")
 _PURE_CALLS = tuple(f"llvm.{name}." for name in _PURE_INTRINSICS)
-_DIVISIONS = {"udiv", "urem", "sdiv", "srem"}
 # LLVM models these as writes only to keep them in place.
 _HARMLESS = ("llvm.assume", "llvm.experimental.noalias.scope.decl")
 
@@ -125,9 +124,9 @@ class _Merger:
         opcode, level = instruction.opcode, self._level_of(instruction.operands)
         if opcode in _PURE or instruction.callee_name.startswith(_PURE_CALLS):
             return level
-        if opcode in _DIVISIONS and (instruction.operands[1].signed or 0) > 0:
+        if opcode in narrowing.DIVISIONS and (instruction.operands[1].signed or 0) > 0:
             return level
-        if opcode in _DIVISIONS and always_runs and not has_written:
+        if opcode in narrowing.DIVISIONS and always_runs and not has_written:
             return max(level, checked)
         if opcode != "load" or not always_runs or has_written or instruction.may_write_memory:
             return _NEVER

@@ -11,14 +11,14 @@ import math
 
 from rustkernel.compilers.rustc.llvm.analysis import conditions
 from rustkernel.compilers.rustc.llvm.analysis.cfg import Condition, ControlFlow, Loop, can_be_copied, remove_check
-from rustkernel.compilers.rustc.llvm.analysis.expressions import is_length
 from rustkernel.compilers.rustc.llvm.analysis.polynomials import Polynomial
 from rustkernel.compilers.rustc.llvm.analysis.regions import RARELY_RUN
+from rustkernel.compilers.rustc.llvm.analysis.slices import length_of
 from rustkernel.compilers.rustc.llvm.edits import cloning
 from rustkernel.compilers.rustc.llvm.edits.addresses import Addresses, Counter, root
 from rustkernel.compilers.rustc.llvm.edits.loop_narrowing import LoopNarrowing
 from rustkernel.compilers.rustc.llvm.edits.preconditions import Precondition
-from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Instruction, Module, Parameter, Value
+from rustkernel.compilers.rustc.llvm.ir import Block, Builder, Instruction, Module, Value
 
 SLOW_COPY = ("rustkernel.slow_copy",)
 """The hint that marks a loop which has kept its checks."""
@@ -56,7 +56,7 @@ def _version(cfg: ControlFlow, loop: Loop) -> bool:
         if (check := cfg.check(block)) and precondition.add(precondition.prover.condition(check, block), block):
             hoisted[block] = check
     is_easy = precondition.is_short and len(hoisted) == len(list(filter(cfg.check, blocks)))
-    # So is this one, and both of its copies would be long.
+    # A tiny loop over a local array also becomes straight-line code, and both of its copies would be long.
     if has_local_array and not is_easy and _is_tiny(cfg, loop):
         return False
     narrowing = LoopNarrowing(precondition, instructions)
@@ -105,8 +105,9 @@ def _add_slow_copy(cfg: ControlFlow, loop: Loop, is_safe: Value, may_unroll: boo
         # Merging its checks would hold all their indices in registers, which the fast copy would pay for too.
         for block in filter(cfg.check, blocks):
             copies.blocks[block].terminator.set_metadata(RARELY_RUN, ())
-    for inner in cfg.nest(loop) if not may_unroll else ():
-        Instruction.set_loop_hints([copies.blocks[inner.latch].terminator], [("llvm.loop.unroll.disable",), SLOW_COPY])
+    else:
+        for latch in (copies.blocks[inner.latch] for inner in cfg.nest(loop)):
+            Instruction.set_loop_hints([latch.terminator], [("llvm.loop.unroll.disable",), SLOW_COPY])
 
 
 def _rewrite_addresses(precondition: Precondition, hoisted: dict[Block, Condition]) -> None:
@@ -118,15 +119,9 @@ def _rewrite_addresses(precondition: Precondition, hoisted: dict[Block, Conditio
             for user in index.users if index.type.width == 64 else ():
                 is_address = user.opcode == "getelementptr" and user.operands[1:] == [index]
                 if isinstance(user, Instruction) and is_address and block in cfg.dominators(cfg.dominator[user.block]):
-                    is_own = _is_length_of(comparison.right, user.operands[0])
+                    is_own = comparison.right == length_of(user.operands[0])
                     is_own |= user in indices and indices[user][1]
                     indices[user] = expressions.modular(index).polynomial, is_own
     addresses, nest = Addresses(expressions), cfg.nest(loop)
     for address, (polynomial, is_in_range) in indices.items():
         addresses.rewrite(address, polynomial, [inner for inner in nest if address.block in inner.blocks], is_in_range)
-
-
-def _is_length_of(length: Value, pointer: Value) -> bool:
-    if not isinstance(pointer, Parameter) or not isinstance(length, Parameter):
-        return False
-    return is_length(length) and length.index == pointer.index + 1
