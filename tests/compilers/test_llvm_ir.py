@@ -4,6 +4,7 @@ import pytest
 
 from rustkernel.compilers.rustc.llvm import ir
 from rustkernel.compilers.rustc.llvm.ir import Builder, Instruction, Value
+from rustkernel.compilers.rustc.llvm.ir.capi import llvm
 from rustkernel.toolchain import rust
 
 SUM = """
@@ -82,3 +83,17 @@ def test_errors_carry_the_words_of_llvm(module):
         module.verify()
     with pytest.raises(ir.LLVMError, match="expected top-level entity"):
         ir.Module("nonsense")
+
+
+def test_a_builder_that_outlives_its_module_is_freed_before_it(monkeypatch):
+    ir.load(rust.find_or_install().libllvm)
+    calls = []
+    for name in ("DisposeBuilder", "ContextDispose"):
+        dispose = getattr(llvm, name)
+        monkeypatch.setattr(
+            llvm, name, lambda handle, name=name, dispose=dispose: calls.append(name) or dispose(handle)
+        )
+    with ir.Module(SUM) as module:
+        builder = Builder.before(module.definitions[0].instructions[0])
+    del builder
+    assert calls == ["DisposeBuilder", "ContextDispose"]

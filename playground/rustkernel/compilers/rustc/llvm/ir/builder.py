@@ -9,6 +9,7 @@ from rustkernel.compilers.rustc.llvm.ir.types import Context, Type
 from rustkernel.compilers.rustc.llvm.ir.values import Block, Function, Instruction, Value
 
 _NUMBERS = {word: number for table in (OPCODES, INTEGER_PREDICATES, ORDERINGS) for number, word in table.items()}
+_builders: dict[Context, list[int]] = {}
 
 
 class Builder:
@@ -21,9 +22,16 @@ class Builder:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._handle = llvm.CreateBuilderInContext(context.handle)
+        _builders.setdefault(context, []).append(self._handle)
 
-    def __del__(self) -> None:
-        llvm.DisposeBuilder(self._handle)
+    @staticmethod
+    def dispose_all(context: Context) -> None:
+        """Frees a context's builders, which must come before the context is freed.
+
+        Freeing a builder writes to its source position, which the context owns. So the garbage collector cannot do it.
+        """
+        for handle in _builders.pop(context, []):
+            llvm.DisposeBuilder(handle)
 
     @classmethod
     def before(cls, instruction: Instruction) -> Self:

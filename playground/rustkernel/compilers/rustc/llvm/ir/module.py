@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from rustkernel.compilers.rustc.llvm.ir.builder import Builder
 from rustkernel.compilers.rustc.llvm.ir.capi import Handle, LLVMError, linked_list, llvm, sized, take_message
 from rustkernel.compilers.rustc.llvm.ir.enums import LINKAGES, OPCODES
 from rustkernel.compilers.rustc.llvm.ir.types import Context, Type
@@ -37,6 +38,7 @@ class Module(Handle, contextlib.AbstractContextManager["Module"]):
         return self
 
     def __exit__(self, *details: object) -> None:
+        Builder.dispose_all(self.context)
         llvm.ContextDispose(self.context.handle)
 
     def __str__(self) -> str:
