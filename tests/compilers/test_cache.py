@@ -1,5 +1,4 @@
 import os
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +7,11 @@ import pytest
 import rustkernel as rk
 from rustkernel import compilers
 from rustkernel.compilers import cache
-from support import SAXPY, floats, output_of, poison, python, wait_for
+from support import SAXPY, floats, output_of, poison, python
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
 COMPILE = f"import rustkernel as rk; print(rk.compile({SAXPY!r}).cached)"
-# Constant evaluation keeps rustc busy for as long as a test could want.
-ENDLESS = (
-    SAXPY + "#[allow(long_running_const_eval)] pub const N: u64 = { let mut i = 0; while i < 1 << 60 { i += 1 } i };"
-)
 
 
 def computes_saxpy(module, sign=1):
@@ -58,37 +53,6 @@ def test_several_processes_share_the_cache(empty_cache):
     assert {child.communicate()[0] for child in children} <= {"True\n", "False\n"}
     assert len(list(empty_cache.iterdir())) == 1
     assert computes_saxpy(rk.compile(SAXPY))
-
-
-def compilers_of(process):
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    names = {int(child): Path(f"/proc/{child}/comm").read_text().strip() for child in children}
-    return names if "rustc" in names.values() else {}
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_build_leaves_the_cache_whole_and_ctrl_c_leaves_no_process(empty_cache, tmp_path, how):
-    rk.compile(SAXPY)
-    before = list(empty_cache.iterdir())
-    code = f"import signal, rustkernel as rk; signal.signal(2, signal.default_int_handler); rk.compile({ENDLESS!r})"
-    child = python(code, TMPDIR=tmp_path)
-    tools = wait_for(lambda: compilers_of(child))
-    child.send_signal(how)
-    child.communicate(timeout=60)
-    try:
-        assert how == signal.SIGKILL or not any(map(is_running, tools))
-    finally:
-        for pid in filter(is_running, tools):
-            os.kill(pid, signal.SIGKILL)
-    assert list(empty_cache.iterdir()) == before
-    assert rk.compile(SAXPY).cached
 
 
 def test_the_least_recently_used_entries_go_and_other_files_stay(empty_cache, monkeypatch):

@@ -44,13 +44,22 @@ def children_once_rustc_runs(parent):
     return wait_for(look, 600)
 
 
-def test_compilers_die_with_a_killed_python():
-    with python(f"import rustkernel as rk; rk.compile({ENDLESS!r})") as parent:
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_build_leaves_the_cache_whole_and_no_process(empty_cache, tmp_path, how):
+    rk.compile(SAXPY)
+    before = list(empty_cache.iterdir())
+    code = f"import signal, rustkernel as rk; signal.signal(2, signal.default_int_handler); rk.compile({ENDLESS!r})"
+    with python(code, TMPDIR=tmp_path) as parent:
         try:
             children = children_once_rustc_runs(parent)
+            parent.send_signal(how)
+            parent.communicate()
         finally:
             parent.kill()
+    # A signal can arrive while a tool is being started. That tool is then stopped just after Python has ended.
     assert wait_for(lambda: not children.keys() & running().keys())
+    assert list(empty_cache.iterdir()) == before
+    assert rk.compile(SAXPY).cached
 
 
 def test_what_a_program_started_dies_with_it():
@@ -77,7 +86,7 @@ shell.run_cell({"%%rustkernel" + chr(10) + ENDLESS!r})"""
             parent.kill()
     assert "KeyboardInterrupt" in line
     assert "the build was stopped" in line
-    assert not children.keys() & running().keys()
+    assert wait_for(lambda: not children.keys() & running().keys())
 
 
 def test_a_deleted_working_folder_stops_nothing(tmp_path, monkeypatch):
