@@ -66,6 +66,18 @@ def test_a_function_may_have_the_symbol_of_one_that_we_replace():
     rk.compile(source).k[1, 1].on("sim").check(1, poison(1, dtype="u4"), expect=212)
 
 
+@pytest.mark.slow
+def test_a_very_large_kernel_is_inlined_into_its_entry():
+    source = """macro_rules! ten { ($e:expr) => { { $e; $e; $e; $e; $e; $e; $e; $e; $e; $e } } }
+        #[inline(always)] fn hundred(x: &mut u32) {
+            ten!(ten!(unsafe { cuda_device::ptx_asm!("add.u32 %0, %0, 1;", inout("+r") *x) }))
+        }
+        #[cuda_device::kernel] fn k(mut x: u32, out: &mut [u32]) { ten!(ten!(hundred(&mut x))); out[0] = x }"""
+    kernel = rk.compile(source, "rustc").k[1, 1].on("sim")
+    assert "call" not in kernel.ptx
+    kernel.check(5, poison(1, dtype="u4"), expect=10005)
+
+
 def test_cores_atomic_updates_keep_their_ordering(device):
     blocks = 4 if device == "sim" else 2000
     build("passes").lock_of_cores_atomics[blocks, 64](np.zeros(1, "u4"), out := np.zeros(1, "u4"))

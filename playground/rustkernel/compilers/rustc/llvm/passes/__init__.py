@@ -89,6 +89,7 @@ def _ordinary(job: Job, output: Output) -> dict[str, Pass]:
         "inline": _llvm("globaldce,always-inline"),
         # These bring each loop into a plain form, while it is still rolled, and then take its checks out.
         "simplify": _llvm(_SIMPLIFY),
+        "inline-single-calls": entries.inline_single_calls,
         # An iterator's `Option` needs this to become a loop's test, and LLVM leaves it out for any GPU.
         "thread-jumps": _llvm("function(loop-simplify,jump-threading)", has_target=False),
         "rotate-loops": counted_loops.rotate,

@@ -68,6 +68,18 @@ def internalise_others(module: Module) -> None:
             variable.linkage = "internal"
 
 
+def inline_single_calls(module: Module) -> None:
+    """Inlines each function that is called only once, as a kernel's body is by its entry.
+
+    LLVM gives up on that above a certain size. ptxas would then serialise every `wgmma` in the function.
+    """
+    helpers = [one for one in module.definitions if not one.is_kernel and "noinline" not in one.attributes]
+    if called_once := [function for function in helpers if len(function.calls) == 1]:
+        for function in called_once:
+            function.attributes.add("alwaysinline")
+        module.run_passes("always-inline")
+
+
 def restore_names(module: Module) -> None:
     """Removes the prefix from each entry's name. A name that is already in use gets a `$` appended."""
     taken = {*_RESERVED_NAMES, *(symbol.name for symbol in (*module.functions, *module.variables))}
