@@ -13,8 +13,7 @@ def test_layers_are_stacked_in_the_type_of_the_checkpoint(tmp_path):
     assert arrange(*load(tmp_path / "f32")[1:], None, 5).qkv.dtype == np.float32
     reference.to(torch.bfloat16).save_pretrained(tmp_path / "bf16")
     model, attention = arrange(*load(tmp_path / "bf16")[1:], None, 5), reference.model.layers[1].self_attn
-    assert (model.qkv.dtype, model.keys.dtype, model.head_gains.dtype) == (ml_dtypes.bfloat16,) * 2 + (np.float32,)
-    assert model.keys.shape == model.values.shape == (2, 2, 5, 24)
+    assert (model.qkv.dtype, model.table.dtype, model.head_gains.dtype) == (ml_dtypes.bfloat16,) * 2 + (np.float32,)
     qkv = torch.cat([attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight])
     assert model.qkv[1].astype("f4").tolist() == qkv.tolist()
     assert model.head_gains[1].tolist() == [attention.q_norm.weight.tolist(), attention.k_norm.weight.tolist()]

@@ -56,8 +56,6 @@ class Model:
     head_gains: Array  # (layers, 2, head size): for queries, then keys. All ones unless `has_head_norm`.
     has_head_norm: bool
     rates: Array  # (head size / 2): RoPE's angle for each step of position
-    keys: Array  # (layers, key heads, context, head size): the cache
-    values: Array
     out: Array  # (layers, hidden, heads * head size)
     mlp_gain: Array  # (layers, hidden)
     gate: Array  # (layers, intermediate, hidden)
@@ -98,9 +96,9 @@ def random_qwen3(shape: str = "0.6B", xp: ModuleType = np, **settings: Any) -> t
 
 
 def arrange(config: Config, weights: Weights, dtype: DTypeLike | None, context: int, xp: ModuleType = np) -> Model:
-    """Lays the weights out for the kernels, with an empty cache. It refuses a model that they would get wrong.
+    """Lays the weights out for the kernels. It refuses a model that they would get wrong in a context of that length.
 
-    `dtype` is that of the matrices and the cache. None means bf16 if the weights are in bf16, and float32 otherwise.
+    `dtype` is that of the matrices. None means bf16 if the weights are in bf16, and float32 otherwise.
     """
     _check_settings(config, context)
     _check_weights(config, weights)
@@ -130,8 +128,6 @@ def arrange(config: Config, weights: Weights, dtype: DTypeLike | None, context: 
         head_gains=head_gains.reshape(layers, 2, width),
         has_head_norm=has_head_norm,
         rates=xp.asarray(_rope_rates(config).astype(np.float32)),
-        keys=xp.zeros((layers, config.num_key_value_heads, context, width), dtype),
-        values=xp.zeros((layers, config.num_key_value_heads, context, width), dtype),
         **{field: stack(parts, dtype) for field, parts in _MATRICES.items()},
         **{field: stack(parts, np.float32) for field, parts in _GAINS.items()},
     )
