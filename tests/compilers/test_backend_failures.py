@@ -128,6 +128,11 @@ def test_sm_90a_allows_227_kilobytes_of_static_shared_memory(device, compiler):
     assert np.array_equal(out, 227 * 256 - 1 - np.arange(1024))
 
 
+def test_much_shared_memory_selects_sm_90a_beside_inline_assembly_too(compiler):
+    source = reversal(227 * 256) + 'pub unsafe fn pause() { unsafe { cuda_device::ptx_asm!("nanosleep.u32 1;") } }'
+    assert ".target sm_90a" in rk.compile(source, compiler, "sm_90").k.ptx
+
+
 @pytest.mark.parametrize(
     ("arch", "length", "advice"),
     [

@@ -32,7 +32,8 @@ def validate(module: Module, crate: Crate) -> str:
     if not is_doubtful or crate.request.stepping or not nvidia.find(nvidia.PTXAS):
         return ptx
     errors = nvidia.ptxas_errors(ptx, crate.request.arch)
-    if not errors:
+    # `limits.py` reports too much shared memory, and knows which architecture allows more.
+    if not errors or "uses too much shared data" in errors:
         return ptx
     if required := _NEEDS_VERSION.search(errors):
         ptx_syntax.setting(module, "version").value = required[1]
