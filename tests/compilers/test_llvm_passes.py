@@ -36,6 +36,20 @@ def test_the_users_atomics_keep_their_state_spaces(device):
         assert instruction in kernel.ptx
 
 
+def test_an_atomic_on_a_static_names_global_memory(device):
+    source = """use cuda_device::atomic::{AtomicOrdering::Relaxed, DeviceAtomicU32};
+    static COUNTS: [DeviceAtomicU32; 2] = [const { DeviceAtomicU32::new(5) }; 2];
+    #[cuda_device::kernel]
+    pub unsafe fn count(i: usize, out: *mut u32) {
+        COUNTS[1].fetch_add(2, Relaxed);
+        unsafe { *out = COUNTS[i].fetch_add(1, Relaxed) };
+    }"""
+    kernel = rk.compile(source, "rustc").count[1, 1]
+    kernel(1, out := poison(1, dtype="u4"))
+    assert out[0] == 7
+    assert re.findall(r"atom\.\S+add\S+", kernel.ptx) == ["atom.relaxed.gpu.global.add.u32"] * 2
+
+
 def test_assembly_of_many_lines_with_comments_and_our_register_names(device):
     build("passes").assembly_of_many_lines[1, 1].check(X, poison(1, dtype="u4"), expect=3)
 

@@ -73,6 +73,9 @@ def space_of(pointer: Value) -> str | None:
         pointer = pointer.operands[0]
     if pointer.opcode == "addrspacecast":
         return "shared" if pointer.operands[0].type.address_space == NUMBERS["shared"] else None
+    # By now, the statics in shared and constant memory are behind an `addrspacecast`.
+    if isinstance(pointer, Global):
+        return "global"
     # Only a kernel's own parameters are certain to be global. A `byval` one points at a struct passed by value.
     is_parameter = isinstance(pointer, Parameter) and pointer.function.is_kernel and "byval" not in pointer.attributes
     return "global" if is_parameter and pointer.type.kind == "pointer" else None
