@@ -155,3 +155,20 @@ pub fn remembers(mut out: DisjointSlice<u32>) {
     let seen = unsafe { CALLS } + BIAS.get(); // remembered
     *out.get_mut(thread::index_1d()).unwrap() = seen;
 }
+
+#[kernel]
+pub fn jumps(x: &[u32], out: &mut u32) {
+    for k in 0..5 {
+        let Some(&found) = x.get(k) else { continue }; // refuted
+        let small = if found > 5 { continue } else { found + 1 }; // skipped
+        *out += small;
+    }
+}
+
+#[kernel]
+pub fn pairs(mut out: DisjointSlice<[f64; 2]>) {
+    let pair = out.get_mut(thread::index_1d()).unwrap();
+    let tenth = 0.1f32 as f64;
+    pair[0] = tenth; // left
+    pair[1] = 2.0; // right
+}

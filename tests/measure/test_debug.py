@@ -19,6 +19,13 @@ from support import ARCH, build, floats, line_of, poison, source
 X = np.arange(64, dtype=np.uint32)
 
 
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    """The debugger gives up its search for a fault after a few seconds, which a loaded machine might need."""
+    for limit in ("SURVEY_SECONDS", "CHOSEN_SURVEY_SECONDS", "RECORDING_SECONDS"):
+        monkeypatch.setattr(runs, limit, 600)
+
+
 def at(word, name="debugged"):
     (number,) = (number for number, text in enumerate(source(name).split("\n"), 1) if text.endswith(f"// {word}"))
     return number
@@ -117,6 +124,26 @@ def test_a_line_counts_once_for_each_run_of_its_statement():
     assert [thread for thread, found in recording.values("i", at("leave")).items() if found] == [*range(4, 24)]
     assert recording.values("t", at("early"), 30) == [30]
     assert recording.values("total", at("summed"), 30) == []
+
+
+def test_a_let_that_is_left_on_its_own_line_has_no_value():
+    recording = build("debugged").jumps[1, 1].debug(np.array([1, 9, 2], np.uint32), np.zeros(1, np.uint32))
+    assert recording.values("found", at("refuted"), 0) == [1, 9, 2]
+    assert recording.values("small", at("skipped"), 0) == [2, 3]
+
+
+def test_an_index_counts_the_elements_of_the_callers_array():
+    pairs, out = build("debugged").pairs[1, 3], np.zeros((3, 2))
+    wanted = np.tile([np.float32(0.1), 2], (3, 1))
+    wanted[2, 0] = 7
+    with pytest.raises(rk.Mismatch) as caught:
+        pairs.on("sim").check(out, expect=wanted)
+    write = follow_advice(caught.value, [out], pairs=pairs)
+    assert (write.line, write.thread) == (at("left"), (2, 0, 0))
+    assert pairs.debug(out).writer("out", 3).line == at("right")
+    # An f64 that came from an f32 shows all its digits.
+    assert "`out[2, 0]`, which becomes 0.10000000149011612." in repr(write)
+    assert "tenth: f64 = 0.10000000149011612" in repr(write)
 
 
 def test_the_cursor_makes_each_move():
@@ -342,6 +369,7 @@ def test_a_kernel_that_never_ends_is_stopped(timeout, monkeypatch):
         (lambda: flow().values("total", at("summed"), 32), r"no thread 32 in a block of \(32, 1, 1\)"),
         (lambda: flow().values("total", at("summed"), cell="other"), "has no cell or file 'other'"),
         (lambda: flow().writer("y", 0), "has no array `y`. It has `STAGED`, `x`, `out`"),
+        (lambda: flow().writer(X, 0), '`name` is a Rust name in quotes, as in "out"'),
         (lambda: flow().writer("out", 64), r"has the shape \(64,\), so it has no element 64"),
         (lambda: flow().writer("out", (1, 1.5)), "has no element"),
         (

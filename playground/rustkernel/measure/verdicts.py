@@ -38,7 +38,8 @@ def judge(
 def debug_line(verdict: Verdict, launch: Launch, arguments: str = "…") -> str:
     """Returns the last line of a `Mismatch`, which says how to open the debugger at the wrong element."""
     call, suspect = f"{launch.kernel_expression}.debug({arguments})", verdict.suspect
-    shape = next((buffer.shape for buffer in launch.written if suspect and buffer.parameter.name == suspect.name), None)
+    shapes = {buffer.parameter.name: buffer.view.shape for buffer in launch.written}
+    shape = shapes.get(suspect.name) if suspect else None
     # Nothing wrote an unwritten element, but the write before the first of them is usually close to the cause.
     flat_index = suspect.index * math.prod(shape) // suspect.count - suspect.is_unwritten if suspect and shape else -1
     if not suspect or not shape or flat_index < 0:

@@ -1,5 +1,6 @@
 """Finds a variable's value after each time that a thread ran a line."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from rustkernel.simulator.observers.journal import Frame, Step
 from rustkernel.syntax import statements, tree
 
 _JUMP = re.compile(rb"(\[0\];)?(return|break|continue)\b")
+_JUMP_NODES = ("return_expression", "break_expression", "continue_expression", "try_expression")
 
 
 class _Visit(NamedTuple):
@@ -89,7 +91,7 @@ def _variable_after(timeline: Timeline, name: str, visit: _Visit, following: Sta
             return bound[-1]
         # The last `let` of a block is out of scope at the next step too, but it has a value unless a jump left it.
         if declared and statement.kind == "let":
-            return None if _is_jump(timeline, visit.latest) else declared[-1]
+            return None if _is_jump(timeline, visit.latest) or _was_left(timeline, statement) else declared[-1]
         if declared and statement is begun[-1]:
             return None
     return next((scope[name] for scope in map(timeline.in_scope, reversed(begun)) if name in scope), None)
@@ -98,6 +100,19 @@ def _variable_after(timeline: Timeline, name: str, visit: _Visit, following: Sta
 def _is_jump(timeline: Timeline, statement: Statement) -> bool:
     line = timeline.artifact.request.cells[statement.cell].text.split("\n")[statement.line - 1]
     return _JUMP.match(line.encode(), statement.column - 1) is not None
+
+
+def _was_left(timeline: Timeline, let: Statement) -> bool:
+    """Whether a `let` whose variables are out of scope at the next step was left by a jump with no step of its own."""
+    return _may_jump_over_more(timeline.artifact.request.cells[let.cell].text, let.line, let.column)
+
+
+@functools.lru_cache(maxsize=16)
+def _may_jump_over_more(source: str, line: int, column: int) -> bool:
+    token = statements.token_at(tree.parse(source), line, column)
+    if not token or not (node := statements.around(token)) or not node.parent:
+        return False
+    return tree.children(node.parent)[-1] != node and any(tree.descendants(node, *_JUMP_NODES))
 
 
 def _choose_statements(timeline: Timeline, name: str, cells: Sequence[int], line: int) -> set[int]:

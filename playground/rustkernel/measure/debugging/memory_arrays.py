@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from rustkernel.errors import ArgumentError
-from rustkernel.launch import layouts
 from rustkernel.launch.launch import Launch
 from rustkernel.measure.debugging.values import number_dtype
 from rustkernel.model.debug_table import DebugTable, Type
@@ -35,7 +34,7 @@ class MemoryArray:
     def read(self, offsets: Array) -> Array:
         """Returns the current elements at these byte offsets."""
         data = self.region.data[self.row, self.region.lead + offsets[..., None] + np.arange(self.dtype.itemsize)]
-        return data.view(self.dtype.base).reshape(offsets.shape + self.dtype.shape)
+        return data.view(self.dtype).reshape(offsets.shape)
 
     def offsets(self, flat_indices: Any) -> Any:
         return sum(map(operator.mul, np.unravel_index(flat_indices, self.shape), self.strides))
@@ -52,9 +51,6 @@ class MemoryArray:
         """Checks a user's index, which is flat or has a number for each axis. A negative one counts from the end."""
         indices = tuple(index) if isinstance(index, tuple | list) else (index,)
         shape = self.shape if len(indices) > 1 else (math.prod(self.shape),)
-        if len(indices) > len(self.shape) and self.dtype.itemsize > self.dtype.base.itemsize:
-            # NumPy's last axes may lie inside one of Rust's elements.
-            indices = indices[: len(self.shape)]
         are_integers = all(isinstance(number, int | np.integer) and not isinstance(number, bool) for number in indices)
         if not are_integers or len(indices) != len(shape) or not all(map(_is_inside, indices, shape)):
             raise ArgumentError(f"`{self.name}` has the shape {self.shape}, so it has no element {index!r}.")
@@ -76,10 +72,10 @@ def find(
             if shape[0]:
                 found[region.name] = _contiguous(region, row, dtype.base, shape)
     for buffer in launch.buffers:
-        layout = buffer.parameter.layout
         region = next(area for area in memory.regions if (area.name, area.space) == (buffer.parameter.name, "global"))
-        dtype = layouts.dtype(layout) if layout and not buffer.tensor_map else buffer.array.dtype
-        found[region.name] = array = _contiguous(region, 0, dtype, buffer.shape or (1,))
+        # The caller's indices and a `Mismatch` count NumPy's elements, several of which may make one of Rust's.
+        dtype = buffer.array.dtype
+        found[region.name] = array = _contiguous(region, 0, dtype, buffer.view.shape or (1,))
         if buffer.strides:
             strides = tuple(stride * dtype.itemsize for stride in buffer.strides)
             found[region.name] = MemoryArray(region, 0, dtype, array.shape, strides)

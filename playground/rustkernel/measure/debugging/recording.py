@@ -59,6 +59,7 @@ class Recording(Displayable):
             cell: The name of the cell or file that holds the line. By default it is the first that has such a variable.
         """
         timeline, kernel = self._timeline, self._timeline.launch.signature.name
+        _require_name(kernel, name)
         cells = [source.name for source in timeline.artifact.request.cells]
         if cell is not None and cell not in cells:
             raise ArgumentError(f"{kernel} has no cell or file {cell!r}. It has {', '.join(cells)}.")
@@ -79,12 +80,13 @@ class Recording(Displayable):
 
         Args:
             name: The name of an array parameter, or of one of the recorded block's shared arrays.
-            index: The element's flat index, or a tuple with its index along each axis.
+            index: The element's flat index in the array that you passed, or a tuple with its index along each axis.
         """
-        timeline = self._timeline
+        timeline, kernel = self._timeline, self._timeline.launch.signature.name
+        _require_name(kernel, name)
         if not (array := timeline.arrays.get(name)):
             listing = f" It has `{'`, `'.join(timeline.arrays)}`." if timeline.arrays else ""
-            raise ArgumentError(f"{timeline.launch.signature.name} has no array `{name}`.{listing}")
+            raise ArgumentError(f"{kernel} has no array `{name}`.{listing}")
         flat_index = array.flat_index(index)
         found = self._launch.last_write(timeline, name, flat_index)
         return found and _make_write(self._launch, *found, (name, flat_index))
@@ -143,6 +145,11 @@ def _make_write(launch: DebugLaunch, timeline: Timeline, write: LastWrite, eleme
     result.cell = timeline.artifact.request.cells[source.cell].name if source else None
     result.block, result.thread = timeline.block, timeline.thread_index(write.thread)
     return result
+
+
+def _require_name(kernel: str, name: object) -> None:
+    if not isinstance(name, str):
+        raise ArgumentError(f'{kernel}: `name` is a Rust name in quotes, as in "out", and not the value itself.')
 
 
 def _flat_number(kernel: str, noun: str, index: Any, shape: Triple) -> int:

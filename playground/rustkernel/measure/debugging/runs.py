@@ -39,8 +39,10 @@ from rustkernel.simulator.sampling import Stratum, Workload
 
 SURVEY_SECONDS, RECORDING_SECONDS = 10.0, 45.0
 """The limits for a kernel that has no `timeout` of its own, and that may never end."""
-_SHORT_SECONDS = 2.0
-"""The limit of a survey when the user has chosen the block, and of a recording when the survey has timed out."""
+CHOSEN_SURVEY_SECONDS = 2.0
+"""The limit of a survey when the user has chosen the block."""
+_ENDLESS_RECORDING_SECONDS = 2.0
+"""The limit of a recording when the survey has run past the kernel's own `timeout`."""
 OPENING_STEPS = 4000
 """How many steps are recorded at first, if the stepper is sure to open at the first of them."""
 _SURVIVABLE = (DataRace, UninitializedRead, BarrierDivergence)
@@ -96,8 +98,9 @@ class DebugLaunch:
         self._module = LoadedModule(self._artifact)
         copies = {buffer: arrays.copy(arrays.to_host(buffer.array)) for buffer in launch.buffers}
         self.launch = launch.with_arrays(copies)
+        self._item_sizes = {buffer.parameter.name: buffer.array.itemsize for buffer in launch.buffers}
         self._statics, self._block_count = _Statics(launch.artifact), math.prod(launch.grid)
-        self._survey = self._run_survey(_SHORT_SECONDS if is_block_chosen else SURVEY_SECONDS)
+        self._survey = self._run_survey(CHOSEN_SURVEY_SECONDS if is_block_chosen else SURVEY_SECONDS)
         self._opened: Timeline | None = None
         self.record = functools.lru_cache(maxsize=2)(self._record)
         """Returns the timeline of the block with this number."""
@@ -140,7 +143,7 @@ class DebugLaunch:
         return (timeline, write) if write else None
 
     def _run_survey(self, seconds: float | None) -> _Survey:
-        launch, simulator, writes = self.launch, devices.simulator(), LastWrites()
+        launch, simulator, writes = self.launch, devices.simulator(), LastWrites(self._item_sizes)
         with simulator.restoring_statics(launch):
             outcome = simulator.run(_limited(launch, launch.config.timeout or seconds), [writes, self._statics])
         rest = self._statics.blocks_done, writes, self._statics.regions
@@ -178,7 +181,7 @@ class DebugLaunch:
         survey, config = self._survey, self.launch.config
         seconds = None if survey.is_complete else RECORDING_SECONDS
         if isinstance(survey.fault, KernelTimeout):
-            seconds = min(config.timeout or math.inf, _SHORT_SECONDS)
+            seconds = min(config.timeout or math.inf, _ENDLESS_RECORDING_SECONDS)
         elif survey.fault:
             # The survey ended before it could show that this block does.
             seconds = max(config.timeout or 0, RECORDING_SECONDS)
@@ -190,7 +193,7 @@ class DebugLaunch:
             return [Stratum(np.array([block]) if workload.are_blocks_independent else np.arange(self._block_count), 1)]
 
         recorder = (TileRecorder if self._artifact.tile else PtxRecorder)(self._artifact, block, most_steps)
-        writes = LastWrites(block, lambda: recorder.journal.step_count)
+        writes = LastWrites(self._item_sizes, block, lambda: recorder.journal.step_count)
         launch = _with_code(_limited(self.launch, seconds), self._module)
         observers = [self._statics, recorder, writes, *([StopAfterWrite(recorder, *last_write)] if last_write else [])]
         # A started launch has its own copies of the statics, which the timeline goes on to use.

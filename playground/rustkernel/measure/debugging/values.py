@@ -34,6 +34,10 @@ class Elements(list[Any]):
     length = 0
 
 
+class Double(float):
+    """An `f64`. It is written with all its digits, even if an `f32` has the same value."""
+
+
 class Char(str):
     """A `char`."""
 
@@ -59,7 +63,7 @@ class Reader:
         dtype = number_dtype(rust_type)
         if dtype and region.space == "local" and not variable.path and not variable.may_be_unassigned:
             start, rows = slot - region.base + region.lead, np.add(threads, self._row * self._threads_per_block)
-            return list(region.data[rows, start : start + rust_type.size].view(dtype)[:, 0].tolist())
+            return _numbers(region.data[rows, start : start + rust_type.size].view(dtype)[:, 0])
         return [self._variable(variable, rust_type, slot, thread, limit) for thread in threads]
 
     def target(self, variable: Variable, slot: int, thread: int) -> tuple[Region, int, int] | None:
@@ -135,7 +139,7 @@ class Reader:
         if (data := self._bytes(address, count * rust_type.size, thread)) is None:
             return UNREADABLE
         if dtype := number_dtype(rust_type):
-            elements = Elements(np.frombuffer(data, dtype).tolist())
+            elements = Elements(_numbers(np.frombuffer(data, dtype)))
         else:
             starts = (address + index * rust_type.size for index in range(count))
             elements = Elements(self._value(rust_type, start, thread, limit, depth) for start in starts)
@@ -166,12 +170,13 @@ def number_dtype(rust_type: Type) -> np.dtype[Any] | None:
 def text(value: Any, width: float = 120) -> str:
     """Writes a value, and leaves out the elements of an array that do not fit in about `width` characters."""
     if isinstance(value, np.ndarray | np.generic):
-        value = (value.astype(float) if value.dtype.kind == "V" and not value.dtype.names else value).tolist()
+        value = _plain(value)
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         with np.errstate(over="ignore"):
-            return "NaN" if math.isnan(value) else str(narrow if float(narrow := np.float32(value)) == value else value)
+            is_single = not isinstance(value, Double) and float(np.float32(value)) == value
+            return "NaN" if math.isnan(value) else str(np.float32(value) if is_single else value)
     if isinstance(value, Pointer):
         return value.target or f"{value:#x}"
     if isinstance(value, Struct):
@@ -213,9 +218,23 @@ def leaves(value: Any, label: str = "") -> Iterator[tuple[str, Any]]:
         yield label, value
 
 
+def _plain(value: Any) -> Any:
+    """Converts a NumPy array or scalar to Python's lists, tuples and numbers."""
+    if value.ndim:
+        return [_plain(element) for element in value]
+    if value.dtype.names:
+        return tuple(_plain(value[name]) for name in value.dtype.names)
+    return Double(value) if value.dtype == np.float64 else float(value) if value.dtype.kind == "V" else value.item()
+
+
+def _numbers(array: Any) -> list[Any]:
+    return list(map(Double, array.tolist()) if array.dtype == np.float64 else array.tolist())
+
+
 def _primitive(name: str, data: bytes) -> Any:
     if name in _FLOAT_CODES:
-        return struct.unpack(_FLOAT_CODES[name], data)[0]
+        (number,) = struct.unpack(_FLOAT_CODES[name], data)
+        return Double(number) if name == "f64" else number
     number = int.from_bytes(data, "little", signed=name.startswith("i"))
     if name == "char":
         return Char(chr(number)) if number <= 0x10FFFF else UNREADABLE

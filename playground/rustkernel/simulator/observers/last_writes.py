@@ -1,6 +1,7 @@
 """Records which thread last wrote each element of memory, and on which line."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from rustkernel.simulator.regions import Array, Region
 
 # Steps and places count from 1, so that the pages of an array that nothing writes are never touched.
 _RECORD = np.dtype([("block", np.int64), ("thread", "i2"), ("place", "i4"), ("step", "i4"), ("first_step", "i4")])
+_SHARED_PART_BYTES = 4
 
 
 class LastWrite(NamedTuple):
@@ -25,8 +27,11 @@ class LastWrite(NamedTuple):
 class LastWrites(Observer):
     """Watches global memory, and the shared memory of one block."""
 
-    def __init__(self, block: int | None = None, count_steps: Callable[[], int] = lambda: 0) -> None:
-        self._block, self._count_steps = block, count_steps
+    def __init__(
+        self, item_sizes: Mapping[str, int], block: int | None = None, count_steps: Callable[[], int] = lambda: 0
+    ) -> None:
+        """`item_sizes` has the size of an element of each of the caller's arrays, by its parameter's name."""
+        self._item_sizes, self._block, self._count_steps = item_sizes, block, count_steps
         self._records: dict[Region, Array] = {}
         self._places: dict[Place | None, int] = {}
 
@@ -34,7 +39,7 @@ class LastWrites(Observer):
         """Returns the last write to some bytes of an array, or None if nothing wrote them."""
         if region not in self._records:
             return None
-        unit = _unit(region)
+        unit = self._unit(region)
         records = self._records[region][offset // unit : -(-(offset + size) // unit)]
         last = records[records["step"].argmax()]
         if not last["step"]:
@@ -46,13 +51,13 @@ class LastWrites(Observer):
         """Returns whether the bytes at these offsets were written at all, or within the first `steps` steps."""
         if region not in self._records:
             return np.zeros(offsets.shape, bool)
-        first_steps = self._records[region]["first_step"][offsets // _unit(region)]
+        first_steps = self._records[region]["first_step"][offsets // self._unit(region)]
         return (first_steps > 0) & (steps is None or first_steps <= steps + 1)
 
     def offsets_written_by(self, region: Region, block: int) -> Array:
         """Returns the byte offsets at which a block made the last write, in rising order."""
         records = self._records.get(region, np.zeros(0, _RECORD))
-        return np.flatnonzero((records["step"] > 0) & (records["block"] == block)) * _unit(region)
+        return np.flatnonzero((records["step"] > 0) & (records["block"] == block)) * self._unit(region)
 
     def watches(self, region: Region) -> bool:
         return region.is_user_memory and region.writable and (region.space == "global" or self._block is not None)
@@ -66,7 +71,7 @@ class LastWrites(Observer):
     def on_access(self, event: AccessEvent) -> None:
         if not event.mode.kind.writes:
             return
-        region, unit = event.region, _unit(event.region)
+        region, unit = event.region, self._unit(event.region)
         lanes, offsets, owners = map(np.ravel, np.broadcast_arrays(event.lanes, event.offsets, event.blocks))
         blocks = self._blocks[lanes // self._threads_per_block]
         if region.space != "global":
@@ -87,7 +92,7 @@ class LastWrites(Observer):
             records["block"][indices], records["thread"][indices] = blocks, lanes % self._threads_per_block
             records["place"][indices], records["step"][indices] = place, step
 
-
-def _unit(region: Region) -> int:
-    """The bytes that one record stands for."""
-    return region.element_size or 1
+    def _unit(self, region: Region) -> int:
+        """The bytes that one record stands for. A Rust element may be an array, whose parts are written one by one."""
+        part = self._item_sizes.get(region.name, 0) if region.space == "global" else _SHARED_PART_BYTES
+        return math.gcd(region.element_size or 1, part)

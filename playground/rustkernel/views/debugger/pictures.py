@@ -99,6 +99,8 @@ def _plain_numbers(cells: Any, axes: int) -> tuple[Any, str]:
             cells, part = cells[(slice(None),) * axes + (0,)], f"{part}[0]"
         else:
             cells, part = cells[cells.dtype.names[0]], f"{part}.{cells.dtype.names[0]}"
+    if cells.dtype.kind == "c":
+        cells, part = cells.real, f"{part}.re"
     return cells.astype(
         object if cells.dtype.kind == "U" else cells.dtype if cells.dtype.kind in "biu" else float
     ), part
