@@ -103,6 +103,26 @@ def test_a_loop_that_never_ends_gives_a_lower_bound(monkeypatch):
     assert repr(estimate).startswith("at least ≈")
 
 
+def test_a_serial_part_in_the_first_block_and_a_zeroed_stack_array():
+    source = """use cuda_device::{DisjointSlice, kernel, thread};
+        #[kernel]
+        pub fn total(x: &[f32], out: &mut f32) {
+            if thread::index_1d().get() == 0 { *out = x.iter().sum(); }
+        }
+        #[kernel]
+        pub fn pick(x: &[u32], mut out: DisjointSlice<u32>) {
+            let mut table = [0u32; 64];
+            table[x[0] as usize] = 1;
+            if let Some((o, _)) = out.get_mut_indexed() { *o = table[x[1] as usize]; }
+        }"""
+    kernels, args = rk.compile(source, "rustc", arch="sm_90"), (zeros(1 << 14), zeros(1))
+    alone, among_idle = (kernels.total[grid, 256].estimate(*args) for grid in (1, 1024))
+    assert among_idle.seconds == pytest.approx(alone.seconds, rel=0.1)
+    assert "The first block has far more to do" in repr(among_idle)
+    # The threads store 64 MB of zeros, even if ptxas has unrolled the loop that stores them.
+    assert kernels.pick.estimate(zeros(2, dtype="u4"), zeros(1 << 18, dtype="u4")).seconds < 500e-6
+
+
 def test_the_arrays_are_left_alone_and_a_panic_is_raised():
     x, out = np.ones(64, "f4"), zeros(64)
     module().every.estimate(x, 1, out)

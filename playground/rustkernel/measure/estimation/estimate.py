@@ -33,7 +33,9 @@ def estimate(launch: Launch, card: Card, is_quick: bool = False) -> Estimate:
         details = EstimateDetails(_headline(launch, card), card.median_error)
         return make_estimate(0.0, card.name, "bound by nothing: the grid is empty, so no kernel is launched", details)
     with Interrupted.during(f"estimating {launch.signature.name}"):
-        return predict(profile.take(launch, profile.QUICK if is_quick else profile.THOROUGH), card)
+        sample = profile.take(launch, profile.QUICK if is_quick else profile.THOROUGH)
+        samples = filter(None, (sample, profile.busy_first_block(sample)))
+        return max((predict(each, card) for each in samples), key=lambda estimated: estimated.seconds)
 
 
 def attempt(launch: Launch, is_quick: bool = False) -> Estimate | None:
@@ -62,7 +64,7 @@ def predict(sample: profile.Profile, card: Card) -> Estimate:
     seconds, bounds = schedule.schedule(demand, sample.block_total, residency, card)
     ranked = sorted((bound for bound in bounds if bounds[bound]), key=lambda bound: -bounds[bound])
     bound = limits.main_bound(bounds, demand)
-    limit = limits.describe(bound, demand, launch.artifact.request.cells, sample.block_total, card.multiprocessors)
+    limit = limits.describe(bound, demand, launch.artifact.request.cells, math.prod(launch.grid), card.multiprocessors)
     details = EstimateDetails(
         _headline(launch, card),
         card.median_error,
@@ -111,8 +113,10 @@ def _notes(sample: profile.Profile, has_machine_code: bool) -> tuple[str, ...]:
     notes, recorded = [], sample.recorded
     if sample.blocks < sample.block_total:
         notes.append(f"The model saw {sample.blocks:,} of the {sample.block_total:,} blocks.")
+    elif sample.block_total < math.prod(sample.launch.grid):
+        notes.append("The first block has far more to do than a sample of the others, so this is its time alone.")
     if recorded.progress is None:
-        notes.append("They were stopped in a long loop whose end depends on the data, so the time may be much longer.")
+        notes.append("A long loop whose end depends on the data was stopped early, so the time may be much longer.")
     elif recorded.is_cut:
         notes.append("A long loop was stopped early and scaled up by its counter. Any code after it is not counted.")
     if not has_machine_code:

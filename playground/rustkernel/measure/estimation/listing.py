@@ -160,7 +160,12 @@ def _marks(
     if not home:
         return collections.Counter()
     own = [(each, by_line[each.ptx_line][0]) for each in block if by_line.get(each.ptx_line, (0, 0))[1] == home]
-    exact = [each for each, source in own if source.op in _EXACT_OPS.get(each.unit, ())]
+    # A spill has the line of any instruction near it, so an access to the stack counts only if the PTX has it too.
+    exact = [
+        each
+        for each, source in own
+        if source.op in _EXACT_OPS.get(each.unit, ()) or (each.unit == "local" and "local" in source.modifiers)
+    ]
     narrow = [(each, source) for each, source in own if each.name == "IMAD.WIDE" or "64" not in source.name]
     likely = (each for each, source in narrow if home.trips > 1 and each.name and source.op in _LIKELY_OPS)
     return collections.Counter((each.ptx_line, each.name) for each in exact or likely)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ THOROUGH, QUICK = 2.5e6, 4e4
 
 _FIRST_THREADS, _FEWEST_BLOCKS = 1024, 4
 _MOST_THREADS, _MOST_BLOCKS = 1 << 15, 128
+_BUSY_RATIO = 10
 
 
 class Profile:
@@ -81,6 +82,21 @@ def take(launch: Launch, budget: float) -> Profile:
     return first if second.recorded.is_cut else second
 
 
+def busy_first_block(sample: Profile) -> Profile | None:
+    """Profiles the first block as if it were the whole grid. It is None unless that block dwarfs those of the sample.
+
+    Kernels often leave a serial part to their first thread, and a sample would rarely include it.
+    """
+    if 0 in sample.recorded.blocks:
+        return None
+    profiler = LimitedProfiler(_FEWEST_BLOCKS, QUICK)
+    if _simulate(sample.launch, profiler, lambda _: [Stratum(np.arange(1), 1)]):
+        return None
+    first = Profile(sample.launch, profiler)
+    first.block_total = first.blocks
+    return first if first.instructions.max() > _BUSY_RATIO * sample.instructions.max() else None
+
+
 def _run(launch: Launch, threads: int, budget: float, is_whole: bool = False) -> Profile:
     def choose(workload: Workload) -> list[Stratum]:
         total = workload.block_count
@@ -89,16 +105,22 @@ def _run(launch: Launch, threads: int, budget: float, is_whole: bool = False) ->
             return [Stratum(np.arange(total), 1)]
         return [Stratum(_spread(total, count) if workload.are_blocks_independent else np.arange(count), 1)]
 
-    simulator, profiler = devices.simulator(), LimitedProfiler(_FEWEST_BLOCKS if is_whole else _MOST_BLOCKS, budget)
-    untimed = dataclasses.replace(launch, config=launch.config._replace(timeout=None), tracks_writes=False)
-    with simulator.restoring_statics(launch):
-        fault: KernelFault | None = simulator.run(untimed.copy(), [profiler], choose, Policy.IGNORE).fault
-    if not fault:
+    profiler = LimitedProfiler(_FEWEST_BLOCKS if is_whole else _MOST_BLOCKS, budget)
+    if not (fault := _simulate(launch, profiler, choose)):
         return Profile(launch, profiler)
     if is_whole or isinstance(fault, KernelPanic | MemoryFault):
         raise fault
     # The blocks may have been waiting for others that are not in the sample.
     return _run(launch, threads, budget, is_whole=True)
+
+
+def _simulate(
+    launch: Launch, profiler: LimitedProfiler, choose: Callable[[Workload], list[Stratum]]
+) -> KernelFault | None:
+    simulator = devices.simulator()
+    untimed = dataclasses.replace(launch, config=launch.config._replace(timeout=None), tracks_writes=False)
+    with simulator.restoring_statics(launch):
+        return simulator.run(untimed.copy(), [profiler], choose, Policy.IGNORE).fault
 
 
 def _spread(total: int, count: int) -> Array:
