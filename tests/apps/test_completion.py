@@ -34,6 +34,8 @@ pytestmark = pytest.mark.usefixtures("indexed")
         ("struct P(pub f32, u32); impl P { fn g(&self) { self.1.count_o§", "count_ones", ""),
         ("enum E { A { v: f32 }, B(u8) } fn f(e: E) { match e { E::B(b) => 0, E::A { v } => v.§", "sqrt", "pow"),
         ("#![feature(float_erf)]\nfn f(x: f32) { x.er§", "erf", ""),
+        ("fn f(x: f16) { x.§", "sqrt to_bits", "count_ones"),
+        ("fn f() { core::intrinsics::expf3§", "expf32", ""),
         (SIMT % "thread::§", "threadIdx_x index_1d sync_threads ThreadIndex", "narrow barrier PhantomData"),
         (SIMT % "sync_thr§", "thread::sync_threads", ""),
         (SIMT % "lane_i§", "warp::lane_id", ""),
@@ -220,3 +222,9 @@ def test_a_missing_index_is_made_in_the_background(tmp_path, monkeypatch):
     libraries._attempts.pop(library.folder_name).join()
     assert library.folder == tmp_path / real.name
     assert complete(SIMT % "thread::index_1§")[0] == "index_1d"
+
+
+@pytest.mark.parametrize("position", [-1, 5, None])
+def test_a_position_outside_the_source_is_refused(position):
+    with pytest.raises(rk.ArgumentError, match="`position` is an index into the source, from 0 to 4"):
+        rk.Session().complete("fn f", position)

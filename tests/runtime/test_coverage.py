@@ -85,7 +85,7 @@ def test_a_large_array_is_measured_in_chunks(device):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda k: k.check(x=1, expect=1), r"copy.check has no keyword `x`. Its own are expect, rtol"),
+        (lambda k: k.check(x=1, expect=1), r"copy.check has no keyword `x`. It takes expect, rtol"),
         (lambda k: k.check(1, 2), "needs `expect=…`"),
         (lambda k: k.trace(B=4), "has no keyword `B`. Pass the kernel's arguments by position"),
         (lambda k: k.bench(floats(1), floats(1), flops="2n"), "`flops` is how many"),

@@ -33,7 +33,7 @@ def _explains_keywords(method: _Method) -> _Method:
     @functools.wraps(method)
     def checked(self: "Kernel", *args: Any, **keywords: Any) -> Any:
         if unknown := [name for name in keywords if name not in known]:
-            listing = f"Its own are {', '.join(known)}. " if known else ""
+            listing = f"It takes {', '.join(known)}. " if known else ""
             advice = "Pass the kernel's arguments by position, and its generics and constants to .bind(…)."
             raise ArgumentError(
                 f"{self.signature.name}.{method.__name__} has no keyword `{unknown[0]}`. {listing}{advice}"

@@ -12,6 +12,7 @@ from rustkernel.apps.editor.candidates import Named
 from rustkernel.apps.editor.cursor import Cursor
 from rustkernel.apps.editor.items import Item
 from rustkernel.apps.editor.pages import Page
+from rustkernel.errors import ArgumentError
 
 # JupyterLab gives up on an answer after a second.
 _INDEX_WAIT_SECONDS = 0.7
@@ -37,6 +38,12 @@ class Request:
     used: Sequence[str]
     """The source of each cell that this one uses."""
     compiler: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.position, int) or not 0 <= self.position <= len(self.source):
+            raise ArgumentError(
+                f"`position` is an index into the source, from 0 to {len(self.source):,}, but it got {self.position!r}."
+            )
 
 
 def complete(request: Request) -> tuple[int, list[Completion]]:

@@ -20,7 +20,8 @@ class Names:
         if standard := crates.get("device_std") or crates.get("core"):
             self.crates["std"] = standard
         self.own = own or Item("module")
-        self._features = {"", *features}
+        # A build turns on `f16` and `core_intrinsics` for any cell that uses them.
+        self._features = {"", "f16", "core_intrinsics", *features}
         self._imported: dict[Item, list[Item]] = {}
 
     def resolve(self, path: str, scope: Item) -> list[Item]:
@@ -40,7 +41,7 @@ class Names:
         yield from ((name, self.crates[name]) for name in PUBLIC_CRATES if name in self.crates)
         for prelude in self._preludes:
             yield from self.contents(prelude)
-        yield from ((name, item) for name, item in PRIMITIVES.items() if name != "f16" or name in self._features)
+        yield from PRIMITIVES.items()
 
     def contents(self, owner: Item) -> Iterator[tuple[str, Item]]:
         """Yields the items of a module or the variants of an enum that the cell can use, by their names there."""
