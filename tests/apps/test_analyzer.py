@@ -53,9 +53,11 @@ def test_it_knows_the_types_that_the_index_cannot(real):
     assert {"sqrt", "count_ones"} <= set(complete(MAPPED))
     wait_for(lambda: "sqrt" not in complete(MAPPED))
     assert {"count_ones", "min"} <= set(complete(MAPPED))
-    assert inspect(MAPPED.replace("v.§", "v§;")) == "let v: u64"
-    assert complete((SIMT % "x.get(0).unwrap().ex§").partition("\n    let later")[0]) == ["exp", "exp2", "exp_m1"]
-    assert "square root" in inspect(SIMT % "x.get(0).unwrap().sqrt§()")
+    # rust-analyzer drops a question if it is still reading files, and the index then answers.
+    wait_for(lambda: inspect(MAPPED.replace("v.§", "v§;")) == "let v: u64")
+    cut_off = (SIMT % "x.get(0).unwrap().ex§").partition("\n    let later")[0]
+    wait_for(lambda: complete(cut_off) == ["exp", "exp2", "exp_m1"])
+    wait_for(lambda: "square root" in inspect(SIMT % "x.get(0).unwrap().sqrt§()"))
 
 
 @pytest.mark.slow

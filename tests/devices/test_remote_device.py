@@ -4,7 +4,6 @@ import os
 import pickle
 import platform
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -265,17 +264,18 @@ def test_a_launch_waits_for_whoever_holds_the_device(client):
     assert np.array_equal(out, 2 * floats(8))
 
 
-def test_an_interrupt_stops_the_kernel_and_frees_the_device(request, client, other_client):
-    # A process that a shell starts in the background ignores this signal.
-    old = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, old))
+def test_an_interrupt_stops_the_kernel_and_frees_the_device(client, other_client, monkeypatch):
     churn, out = build("remote").churn[1, 1].on(other_client), np.ones(1, "u8")
     churn(0, out)
-    main = threading.get_ident()
-    with ThreadPoolExecutor(1) as threads:
-        threads.submit(lambda: wait_for(lambda: is_busy(client)) and signal.pthread_kill(main, signal.SIGINT))
-        with pytest.raises(KeyboardInterrupt):
-            churn(ENDLESS, out)
+
+    # A call checks this while it waits. A real signal may land in one of Dask's finalisers, where Python ignores it.
+    def interrupt_once_busy():
+        if is_busy(client):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(connection(other_client), "_require_running", interrupt_once_busy)
+    with pytest.raises(KeyboardInterrupt):
+        churn(ENDLESS, out)
     assert out[0] == 1
     assert churn(2, out).printed == "2 steps\n"
 

@@ -5,10 +5,8 @@ import itertools
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -21,6 +19,8 @@ from distributed import Client, LocalCluster
 import rustkernel as rk
 from rustkernel.devices import lock
 from rustkernel.devices.cuda import availability, gpu_lock
+from rustkernel.devices.remote.pool import WorkerPool
+from rustkernel.measure.tuning import search
 from support import ROOT, SAXPY, build, floats, poison, wait_for
 
 SPY = str(ROOT / "tests/dask_spy.py")
@@ -83,6 +83,12 @@ def cluster(folder, workers):
             for child in harness.children:
                 child.kill()
                 child.wait()
+
+
+@pytest.fixture(autouse=True)
+def _builds_in_order(monkeypatch):
+    """A trial starts when its build ends, so with one thread to build them the trials start in the space's order."""
+    monkeypatch.setattr(search, "ThreadPoolExecutor", lambda _: ThreadPoolExecutor(1))
 
 
 @pytest.fixture(scope="module")
@@ -223,22 +229,23 @@ def test_a_configuration_that_kills_every_worker(harness):
     assert "MemoryError: no room" in sweep.results[1]["reason"]
 
 
-def test_an_interrupt_keeps_what_is_done_and_cancels_the_rest(harness):
-    def interrupt():
-        try:
-            wait_for(lambda: len(harness.log("start")) == 4)
-        finally:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+def test_an_interrupt_keeps_what_is_done_and_cancels_the_rest(harness, monkeypatch):
+    real_refresh = WorkerPool.refresh
+
+    # A real signal may land in one of Dask's finalisers, where Python ignores it.
+    def refresh_or_interrupt(pool):
+        if len(harness.log("start")) == 4:
+            raise KeyboardInterrupt
+        real_refresh(pool)
 
     harness.inject("hold-96")
-    old = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        threading.Thread(target=interrupt).start()
         copy, space = build("tunable").copy.on("sim"), {"block": [32, 64, *[96] * 20]}
-        sweep = copy.tune(X, poison(1000), space=space, expect=X, client=harness.client)
+        with monkeypatch.context() as patch:
+            patch.setattr(WorkerPool, "refresh", refresh_or_interrupt)
+            sweep = copy.tune(X, poison(1000), space=space, expect=X, client=harness.client)
         wait_for(harness.is_clear)
     finally:
-        signal.signal(signal.SIGINT, old)
         (harness.folder / "hold-96").unlink()
     assert [(row["block"], row["status"]) for row in sweep.results] == [(32, "ok"), (64, "ok")]
     assert "Interrupted after 2 of 22" in repr(sweep)
@@ -259,10 +266,17 @@ def test_workers_with_no_nanny_die_until_none_is_left(empty_cluster, short_timeo
         empty_cluster.tune()
 
 
-def test_closing_the_client_keeps_what_is_done(harness):
+def test_closing_the_client_keeps_what_is_done(harness, monkeypatch):
+    real_refresh = WorkerPool.refresh
+
+    def close_and_refresh(pool):
+        if len(harness.log("start")) == 3:
+            client.close()
+        real_refresh(pool)
+
     harness.inject("hold-64")
+    monkeypatch.setattr(WorkerPool, "refresh", close_and_refresh)
     with Client(harness.client.scheduler.address, set_as_default=False) as client:
-        threading.Thread(target=lambda: (wait_for(lambda: len(harness.log("start")) == 3), client.close())).start()
         copy, space = build("tunable").copy.on("sim"), {"block": [32, 64, 64]}
         with pytest.warns(UserWarning, match="no result for 2 of"):
             sweep = copy.tune(X, poison(1000), space=space, expect=X, client=client)

@@ -1,7 +1,5 @@
 import itertools
 import pickle
-import signal
-import time
 
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ import rustkernel as rk
 from rustkernel.measure.tuning.sweep import make_sweep
 from rustkernel.measure.tuning.trial import Trial
 from rustkernel.views import figures
-from support import ROOT, build, floats, poison, python, wait_for
+from support import ROOT, build, floats, poison, python
 
 
 def statuses(sweep):
@@ -109,17 +107,20 @@ def test_an_invalid_space_is_refused(space, message):
         build("tunable").copy.tune(floats(4), floats(4), space=space, expect=0)
 
 
-def test_an_interrupt_keeps_what_is_done_and_stops_the_builds(tmp_path):
+def test_an_interrupt_keeps_what_is_done_and_stops_the_builds():
     child = python(
         f"""
 import os, signal, numpy as np, rustkernel as rk
 from rustkernel.compilers.rustc import standby
 from rustkernel.compilers.rustc.llvm import helper
-from rustkernel.measure.estimation import estimate
+from rustkernel.measure.tuning.runner import LocalRunner
 signal.signal(signal.SIGINT, signal.default_int_handler)
 source = "#![allow(long_running_const_eval)]" + open({str(ROOT / "tests/kernels/tunable.rs")!r}).read()
-x, attempt = np.ones(64, "f4"), estimate.attempt
-estimate.attempt = lambda launch: (attempt(launch), open({str(tmp_path / "first")!r}, "w"))[0]
+x, run_trials = np.ones(64, "f4"), LocalRunner.run_trials
+def interrupt_after_one(*args):
+    yield next(run_trials(*args))
+    signal.raise_signal(signal.SIGINT)
+LocalRunner.run_trials = interrupt_after_one
 sweep = rk.compile(source).copy.on("sim").tune(x, x.copy(), space={{"SHARE": [1, *["loop {{}}"] * 8]}}, expect=x)
 print(sweep.best, len(sweep.results), "Interrupted" in repr(sweep))
 # These stop only the processes that wait for the next build, and none that is still building.
@@ -129,10 +130,7 @@ print(open(f"/proc/self/task/{{os.getpid()}}/children").read() or "no children")
 """,
         TQDM_DISABLE=1,
     )
-    wait_for((tmp_path / "first").exists)
-    time.sleep(0.5)
-    child.send_signal(signal.SIGINT)
-    assert child.communicate(timeout=60)[0] == "{'SHARE': 1} 1 True\nno children\n"
+    assert child.communicate(timeout=600)[0] == "{'SHARE': 1} 1 True\nno children\n"
 
 
 def test_configurations_with_equal_counts_tie():
