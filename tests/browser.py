@@ -124,6 +124,9 @@ def started(folder):
     from playwright.sync_api import sync_playwright
 
     shutil.copytree(ROOT / "magics/labextension", folder / "labextensions/rustkernel-highlight")
+    # By default JupyterLab drops a completion that takes over a second, as one may on a busy machine.
+    (completer := folder / "lab/user-settings/@jupyterlab/completer-extension").mkdir(parents=True)
+    (completer / "manager.jupyterlab-settings").write_text(json.dumps({"providerTimeout": 1000 * PATIENCE_SECONDS}))
     folders = ("JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")
     environment = os.environ | dict.fromkeys(folders, str(folder)) | {"RUSTKERNEL_DEVICE": "sim"}
     environment.pop("TQDM_DISABLE", None)

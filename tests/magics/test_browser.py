@@ -339,16 +339,12 @@ def test_tab_completes_a_name_and_shift_tab_describes_it(lab, indexed):
         notebook.cell("rust").locator(".cm-line", has_text="*o =").click()
         page.keyboard.press("End")
         page.keyboard.type("\ncuda_device::thread::block")
-        for theme in browser.THEMES:
-            notebook.set_theme(theme)
-            offered = page.locator(".jp-Completer-item", has_text="blockIdx_y")
-            # JupyterLab drops an answer that takes over a second, as one may on a busy machine.
-            eventually(
-                lambda offered=offered: (
-                    offered.is_visible() or page.keyboard.press("Tab") or page.wait_for_timeout(2000)
-                )
-            )
-            notebook.screenshot(f"completion-{theme}")
+        notebook.wait_until_idle()
+        notebook.cell("rust").locator(".jp-mod-completer-enabled").wait_for()
+        page.keyboard.press("Tab")
+        offered = page.locator(".jp-Completer-item", has_text="blockIdx_y")
+        offered.wait_for()
+        notebook.screenshot("completion")
         offered.click()
         assert "cuda_device::thread::blockIdx_y\n" in notebook.source("rust")
         page.keyboard.press("Shift+Tab")
