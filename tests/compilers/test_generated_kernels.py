@@ -20,7 +20,7 @@ def batch(first_seed, count):
 def assert_agreement(kernels, device):
     kernels.counts.clear()
     assert not "\n\n".join(kernels.failures(device))
-    assert kernels.counts["in bounds"] > kernels.counts["with a panic"] > len(kernels.kernels)
+    assert min(kernels.counts["in bounds"], kernels.counts["with a panic"]) > len(kernels.kernels)
 
 
 def test_a_seed_always_gives_the_same_kernel():

@@ -112,11 +112,12 @@ mod host {
         }
     }
 
-    /// Writes `thread line message` to `report` for each panic. Returns the most iterations that any thread ran.
+    /// Writes `thread line message` and a form feed to `report` for each panic, since a message may have several lines.
+    /// Returns the most iterations that any thread ran.
     pub fn launch(body: impl Fn() + Sync, threads: usize, has_barriers: bool, fuel: usize, report: &mut [u8]) -> usize {
         panic::set_hook(Box::new(|panic| {
             let line = panic.location().filter(|at| at.file() == file!()).map_or(0, |at| at.line());
-            writeln!(PANICS.lock().unwrap(), "{} {line} {}", THREAD.get(), panic.payload_as_str().unwrap()).unwrap();
+            write!(PANICS.lock().unwrap(), "{} {line} {}\x0c", THREAD.get(), panic.payload_as_str().unwrap()).unwrap();
         }));
         *BLOCK.0.lock().unwrap() = (0..threads).collect();
         let run = |index| {

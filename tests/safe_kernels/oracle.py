@@ -62,7 +62,7 @@ class Oracle:
             ctypes.c_size_t(FUEL),
             self._report,
         )
-        rows = (row.split(" ", 2) for row in self._report.value.decode().splitlines())
+        rows = (row.split(" ", 2) for row in self._report.value.decode().split("\f")[:-1])
         return Outcome(arrays, {int(thread): Panic(int(line), message) for thread, line, message in rows}, iterations)
 
 
