@@ -7,6 +7,8 @@ thread. Runs are numbered in order, so a stamp also serves as a time, and "befor
 Stamp 0 stands for no access.
 """
 
+import collections
+
 import numpy as np
 
 from rustkernel.errors import Place
@@ -21,6 +23,7 @@ Site = tuple[AccessMode, Place | None]
 
 _FULL_MASK = 2**32 - 1
 _MOST_THREADS_IN_ONE_DOMAIN = 4096
+_MOST_SETTLED = 12
 _ARRIVAL = AccessMode(AccessKind(writes=True, scope="block"), 0, releases=True)
 _WAIT = AccessMode(AccessKind(writes=False, scope="block"), 0, is_atomic_read=True, acquires=True)
 
@@ -54,6 +57,8 @@ class Ordering:
         """Whether threads have synchronised through a channel or through shared memory, and so not all alike."""
         self._clocks: Clocks | None = None
         """The batch's vector clocks. Most kernels release nothing, and never have any."""
+        self._settled: collections.deque[tuple[Array, Array]] = collections.deque(maxlen=_MOST_SETTLED)
+        """In a pipeline, the latest arguments for which `precedes` was true throughout."""
         self._happens_before.begin_batch(
             blocks_before // self._blocks_per_cluster, block_count // self._blocks_per_cluster
         )
@@ -157,7 +162,7 @@ class Ordering:
 
     def precedes(self, earlier: Array, lanes: Array) -> Array:
         """Returns whether each access `earlier[i]`, by another thread, happens before what `lanes[i]` does next."""
-        if self._happens_before.surely_holds(earlier, lanes):
+        if self._happens_before.surely_holds(earlier, lanes) or self._is_settled(earlier, lanes):
             return np.ones(len(lanes), bool)
         others, blocks = (earlier & THREAD_MASK) - self.first_thread, lanes // self.threads_per_block
         is_same_block = others // self.threads_per_block == blocks
@@ -171,6 +176,8 @@ class Ordering:
         if (rest := np.flatnonzero(~is_ordered)).size:
             rest = rest[self.may_have_acquired(earlier[rest], lanes[rest])]
             is_ordered[rest] = self._clocks.may_know(earlier[rest], lanes[rest]) if self._clocks and rest.size else True
+        if self.is_pipelined and lanes.size and is_ordered.all():
+            self._settled.append((earlier, lanes))
         return is_ordered
 
     def may_have_acquired(self, earlier: Array, lanes: Array, if_fenced: bool = False) -> Array:
@@ -194,6 +201,13 @@ class Ordering:
         within_block = np.where(is_same_warp, other_lanes != lanes, 2)
         within_block *= others >= self._block_barriers.take(blocks, mode="clip")
         return np.where(other_lanes // self.threads_per_block == blocks, within_block, 3) * (others != 0)
+
+    def _is_settled(self, earlier: Array, lanes: Array) -> bool:
+        """What is ordered stays so. Each component of a vector, and each read of an unchanged tile, asks again."""
+        return any(
+            earlier[0] == old_earlier[0] and np.array_equal(earlier, old_earlier) and np.array_equal(lanes, old_lanes)
+            for old_earlier, old_lanes in reversed(self._settled)
+        )
 
     def _summarise(self, handover: Handover, stamp: int) -> None:
         self.is_pipelined |= not handover.region or handover.region.space == "shared"

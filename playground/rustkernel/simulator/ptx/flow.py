@@ -1,9 +1,10 @@
 """Analyses a PTX function: its basic blocks, their order, its loops, and which registers are live where."""
 
+import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -185,11 +186,12 @@ class Code:
         """Returns the blocks that follow a barrier in the source and in the control flow, and never lead back to it."""
         if barrier not in self._work_after:
             place = barrier.end.place if barrier.end else None
-            self._work_after[barrier] = frozenset(
-                block
-                for block in _reachable(barrier)
-                if place and _works_after(block, place) and barrier not in _reachable(block)
-            )
+            predecessors = collections.defaultdict(list)
+            for block in self.blocks:
+                for following in block.successors:
+                    predecessors[following].append(block)
+            beyond = _reachable(barrier, lambda block: block.successors) - _reachable(barrier, predecessors.__getitem__)
+            self._work_after[barrier] = frozenset(block for block in beyond if place and _works_after(block, place))
         return self._work_after[barrier]
 
     def effects(self, instruction: Instruction) -> tuple[set[str], set[str]]:
@@ -333,12 +335,12 @@ def _may_poll(block: BasicBlock) -> bool:
     return any(loads) or (block.end is not None and block.end.op == "call")
 
 
-def _reachable(start: BasicBlock) -> set[BasicBlock]:
-    seen, pending = set[BasicBlock](), list(start.successors)
+def _reachable(start: BasicBlock, neighbours: Callable[[BasicBlock], Sequence[BasicBlock]]) -> set[BasicBlock]:
+    seen, pending = set[BasicBlock](), list(neighbours(start))
     while pending:
         if (block := pending.pop()) not in seen:
             seen.add(block)
-            pending += block.successors
+            pending += neighbours(block)
     return seen
 
 

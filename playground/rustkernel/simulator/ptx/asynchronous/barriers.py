@@ -5,6 +5,7 @@ Both are `Gate`s: threads queue at them, and the scheduler opens them when no th
 
 import abc
 import collections
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -37,11 +38,14 @@ class Gate(abc.ABC):
     def _complete_units(self, is_queued: Array, width: int) -> list[Array]:
         """Returns the lanes of each warp or warpgroup in which every thread has either queued or exited."""
         batch, threads = self._batch, self._batch.threads_per_block
+        if not is_queued.any():
+            return []
         lanes, absent = np.flatnonzero(is_queued), np.flatnonzero(batch.is_alive.reshape(-1) & ~is_queued)
         units, incomplete = (each - each % threads % width for each in (lanes, absent))
-        is_complete = ~np.isin(units, incomplete)
+        is_complete = ~np.isin(units, incomplete, kind="table")
         lanes, units = lanes[is_complete], units[is_complete]
-        return np.split(lanes, np.flatnonzero(np.diff(units)) + 1) if lanes.size else []
+        starts = np.flatnonzero(np.diff(units, prepend=-1)).tolist()
+        return [lanes[start:end] for start, end in itertools.pairwise([*starts, len(lanes)])]
 
 
 @dataclass
@@ -123,7 +127,7 @@ class NamedBarriers(Gate):
         has_count = bool(self._has_count[lane])
         if not generation.warps:
             generation.count, generation.has_count, generation.place = count, has_count, place
-        if (self._ids[warp] != self._ids[lane]).any():
+        if len(set(self._ids[warp].tolist())) > 1:
             message = "the threads of this warp name different barriers"
             raise self._monitor.fault(BarrierDivergence, message, place, lane, "A named barrier counts whole warps.")
         if has_count != generation.has_count:
