@@ -42,6 +42,7 @@ BROADCAST = 'every.trace(xp.ones(64, "f4"), 0, xp.zeros(64, "f4"))'
 FLOAT_SUM = 'by_floats[blocks, 256](x.astype("f4") / 7, xp.zeros(1, "f4")).outputs'
 SMALL_PRODUCT = 'tiled.on("sim")(a[:32, :32].copy(), b[:32, :32].copy(), c[:32, :32].copy())'
 HALF_A_WARP = 'fragments.on("sim")[1, 32](numbers, numbers[:128], np.zeros((32, 16), "f4"))'
+REAL_WEIGHTS = 'PersistentDecoder(*load("HuggingFaceTB/SmolLM2-135M-Instruct")[1:])'
 SMALL_GEMM = 'gemm.on("sim")[(1, 1), 128](*small)'
 SMALL_PIPELINE = 'pipelined.on("sim")[(1, 1), 160](*small)'
 SMALL_IN_TURN = 'in_turn.on("sim")[(1, 1), 128](*small)'
@@ -237,6 +238,17 @@ CHANGES = {
             ("`half /= 1`", "`shares[2, 48].on(timeout=1).debug(x, out)`"),
             edit("half = 32", "half /= 2", "half /= 1", '--run "shares[2, 48](x, out)" --expect "wanted"', "--quiet"),
             run(ENDLESS),
+        ),
+    ],
+    "19": [
+        change(("`2`", "`32`"), edit("def build", "columns), 32)", "columns), 2)"), run('random_qwen3("0.6B"')),
+        change(f"`{REAL_WEIGHTS}`", run(f"{REAL_WEIGHTS}.feed([1])"), needs_gpu=True),
+        change(
+            ("`gpu = False`", "`Release` to `Relaxed`"),
+            edit("%load_ext", 'gpu = rk.default_device() != "sim"', "gpu = False"),
+            edit("--name grid", "(1, Release)", "(1, Relaxed)"),
+            *(run(f"--name {name}") for name in ("products", "attention", "step")),
+            run('random_qwen3("0.6B"', error="DataRace"),
         ),
     ],
 }
