@@ -1,6 +1,6 @@
 """Compares estimates with the stored measurements, with no GPU. It prints the tables of docs/estimates.md.
 
-It also draws that page's scatter plot, and writes each card's held-out error into its calibration.
+It also draws that page's scatter plot, and writes the held-out error into each calibration that has none yet.
 """
 
 import collections
@@ -100,7 +100,9 @@ def main() -> None:
         print("\n".join(table_row(f"{card}, {half}", points) for half, points in reversed(by_half.items())))
     for card, by_half in halves.items():
         held_out, path = by_half["held out"], calibration.FOLDER / f"{card}.json"
-        constants = json.loads(path.read_text()) | {"median_error": round(median_error(held_out), 2)}
+        # Only a card's first trial is blind, so its error is the one that estimates go on quoting.
+        constants = json.loads(path.read_text())
+        constants.setdefault("median_error", round(median_error(held_out), 2))
         path.write_text(json.dumps(constants, indent=2) + "\n")
         print(f"\n| Launch on the {card} | Measured | Estimated | Limit named |\n|---|---|---|---|")
         for point in sorted(held_out, key=lambda point: -abs(np.log(point.ratio)))[:WORST_CASES]:
