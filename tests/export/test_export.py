@@ -394,7 +394,7 @@ def test_a_cuda_oxide_project_builds(name, tmp_path, target, driver_stub):
         entries = set(re.findall(r"\.entry (\w+?)(?:_TID_\w+)?\(", program.read().decode("latin-1")))
     assert entries == set(built.kernels) - {"map"}
     # A sample launch cannot make tensor maps.
-    assert name not in GALLERY or name == "gemm_hopper" or "| none" not in (project / "README.md").read_text()
+    assert name not in GALLERY or name.endswith("_hopper") or "| none" not in (project / "README.md").read_text()
 
 
 def tile_cell(name):
