@@ -70,6 +70,7 @@ bench: setup .venv/tools
 	$(BIN)/python benchmarks/estimate_report.py
 	$(BIN)/python benchmarks/untuned.py
 	$(BIN)/python benchmarks/gallery.py
+	$(BIN)/python benchmarks/attention.py
 	$(BIN)/python benchmarks/launches.py
 	$(BIN)/python benchmarks/lab.py
 	$(BIN)/python benchmarks/remote.py

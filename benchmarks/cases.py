@@ -98,7 +98,6 @@ def tile_cases(data: Data) -> Iterator[Case]:
     for dtype in ("float16", "bfloat16"):
         for side in (2048, 4096, 8192):
             yield _gemm(data, dtype, side)
-    yield _attention(data)
 
 
 def _memory_bound(data: Data, is_tile: bool) -> Iterator[Case]:
@@ -168,7 +167,10 @@ def _counting(data: Data) -> Iterator[Case]:
         lambda m: [(m.prefix_sum[count // 8192, 256], (x, notes, out))],
         out,
         lambda: x.long().cumsum(0) % 2**32,
-        lambda: cub("cub_scan", cupy.from_dlpack(x).copy(), import_module("cupy.cuda.cub").CUPY_CUB_CUMSUM),
+        lambda: (
+            data.copy(x, 2)
+            | cub("cub_scan", cupy.from_dlpack(x).copy(), import_module("cupy.cuda.cub").CUPY_CUB_CUMSUM)
+        ),
         tolerance=0,
         zeroed=[notes.view(torch.int64)] if torch else [],
     )
@@ -178,7 +180,7 @@ def _counting(data: Data) -> Iterator[Case]:
         lambda m: [(m.histogram[16 * data.processors, 256], (x, bins))],
         bins,
         lambda: torch.bincount(x.view(torch.int32)),
-        lambda: cub("cub_histogram", cupy.from_dlpack(x).view("i4"), cupy.zeros(256, "i8"), 257),
+        lambda: data.copy(x, 1) | cub("cub_histogram", cupy.from_dlpack(x).view("i4"), cupy.zeros(256, "i8"), 257),
         tolerance=0,
         zeroed=[bins.view(torch.int32)] if torch else [],
     )
@@ -352,23 +354,4 @@ def _gemm(data: Data, dtype: str, side: int) -> Case:
         lambda: a.float() @ b.float(),
         lambda: {"cuBLAS": (lambda: data.torch.mm(a, b, out=c), 1)},
         tolerance=4e-3,
-    )
-
-
-def _attention(data: Data) -> Case:
-    out, q, k, v = data.random(4, 64, 4096, 128, dtype="float16")
-
-    def flash() -> Any:
-        attention = import_module("torch.nn.attention")
-        with attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION):
-            return data.torch.nn.functional.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True)[0]
-
-    return Case(
-        "causal attention, 64 heads of 4096 × 128",
-        "tiles/attention",
-        lambda m: [(m.attention.bind(B=128).on(hints={"num_worker_warps_per_cta": 8}), (out, q, k, v, 128**-0.5))],
-        out,
-        flash,
-        lambda: {"PyTorch's FlashAttention": (flash, 1)},
-        tolerance=2e-3,
     )

@@ -72,7 +72,10 @@ def rows(case: Case) -> Iterator[str]:
         return f"{middle:.2f} ± {(high - low) / 2:.2f}"
 
     time = duration(statistics.median(times[next(iter(ours))] for times in rounds))
-    for position, peer in enumerate(peers):
+    strongest_first = sorted(
+        peers, key=lambda peer: statistics.median(times[peer] for times in rounds) * peers[peer][1]
+    )
+    for position, peer in enumerate(strongest_first):
         start = f"{case.title} | {time}" if not position else " | "
         yield f"| {start} | {peer} | {' | '.join(ratio(own, peer) for own in ours)} |"
 

@@ -44,7 +44,8 @@ def fill_cache(arch: str) -> None:
     environment = os.environ | {"RUSTKERNEL_CACHE": str(PACK / "cache"), "RUSTKERNEL_ARCH": arch}
     # Each GPU test has a twin on the simulator, or uses only the modules that such twins do.
     benchmarks = (
-        [f"benchmarks/{name}.py", "--compile-only"] for name in ("untuned", "gallery", "launches", "lab", "decoding")
+        [f"benchmarks/{name}.py", "--compile-only"]
+        for name in ("untuned", "gallery", "attention", "launches", "lab", "decoding")
     )
     for arguments in (["-m", "pytest", "-q", "-m", "twin"], *benchmarks):
         subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, check=True)

@@ -28,7 +28,10 @@ def main() -> int:
         return 1
     if sys.argv[1:]:
         return python(*sys.argv[1:])
-    benchmarks = ([f"benchmarks/{name}.py"] for name in ("untuned", "gallery", "launches", "safety", "lab", "decoding"))
+    benchmarks = (
+        [f"benchmarks/{name}.py"]
+        for name in ("untuned", "gallery", "attention", "launches", "safety", "lab", "decoding")
+    )
     return max(python(*arguments) for arguments in (["-m", "pytest", "-q", "-m", "gpu"], *benchmarks))
 
 
