@@ -38,11 +38,23 @@ def in_bf16(model):
     return model
 
 
-def skip_to(position, decoder, past, xp):
-    """Gives the decoder the reference's keys and values, since the simulator takes seconds for each token."""
-    cache = np.stack([np.stack([layer.keys[0], layer.values[0]], axis=2) for layer in past.layers])
-    decoder.cache[:, :, :position] = xp.asarray(cache[:, :, :position].astype(ml_dtypes.bfloat16).view("u4"))
-    decoder.position = position
+def entries(cache):
+    """The keys and values of `transformers`, in the decoder's layout."""
+    return np.stack([np.stack([layer.keys[0], layer.values[0]], axis=2) for layer in cache.layers])
+
+
+def error(found, wanted):
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+
+
+def reference_step(model, token, past):
+    """The logits and the new entries of the cache, after the given entries."""
+    cache = transformers.DynamicCache()
+    for number, layer in enumerate(torch.from_numpy(past)):
+        cache.update(layer[None, :, :, 0], layer[None, :, :, 1], number)
+    with torch.no_grad():
+        logits = model(torch.tensor([[token]]), past_key_values=cache).logits
+    return logits[0, 0].numpy(), entries(cache)[:, :, -1]
 
 
 @pytest.mark.parametrize(
@@ -58,21 +70,20 @@ def skip_to(position, decoder, past, xp):
 def test_the_logits_of_two_steps(notebook, tmp_path, kind, settings, blocks, starts):
     model, context = in_bf16(saved(tmp_path, kind, **SMALL | settings)), max(starts) + 2
     tokens = np.random.default_rng(0).integers(0, 43, context)
-    with torch.no_grad():
-        reference = model(torch.tensor(tokens)[None], use_cache=True)
     decoder = notebook.PersistentDecoder(*notebook.load(tmp_path)[1:], context, blocks)
+    with torch.no_grad():
+        prompt = entries(model(torch.tensor(tokens)[None], use_cache=True).past_key_values).astype(ml_dtypes.bfloat16)
     for start in starts:
-        skip_to(start, decoder, reference.past_key_values, notebook.xp)
+        # The simulator takes seconds for each token, so the earlier ones come from the reference.
+        decoder.cache[:, :, :start], decoder.position = notebook.xp.asarray(prompt[:, :, :start].view("u4")), start
         for position in (start, start + 1):
             choice, found = decoder.feed([tokens[position]]), np.array(decoder.logits[0].tolist())
-            wanted = reference.logits[0, position].numpy()
-            assert np.linalg.norm(found - wanted) < 5e-3 * np.linalg.norm(wanted)
+            cache = np.array(decoder.cache.tolist(), "u4").view(ml_dtypes.bfloat16).astype("f4")
+            logits, new_entries = reference_step(model, tokens[position], cache[:, :, :position])
+            # The kernel and the reference round RoPE's angles differently, which shows at late positions.
+            assert error(found, logits) < 2e-5 + 1e-7 * position
+            assert error(cache[:, :, position], new_entries) < 2**-8
             assert choice == found.argmax()
-        # In a long context, the logits hardly depend on one entry of the cache.
-        written = np.array(decoder.cache[-1, :, start].tolist(), "u4").view(ml_dtypes.bfloat16).astype("f4")
-        last = reference.past_key_values.layers[-1]
-        wanted = np.stack([last.keys[0, :, start], last.values[0, :, start]], axis=1)
-        assert np.linalg.norm(written - wanted) < 1e-2 * np.linalg.norm(wanted)
 
 
 @pytest.mark.slow
