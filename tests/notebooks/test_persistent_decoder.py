@@ -32,9 +32,10 @@ def notebook(device, compiler, monkeypatch):
 
 
 def in_bf16(model):
-    """The reference computes in float32, with the weights that the kernel has."""
+    """The reference computes in float32, with the weights that the kernel has. Only the gains stay in float32."""
     for weight in model.parameters():
-        weight.data = weight.data.bfloat16().float()
+        if weight.ndim == 2:
+            weight.data = weight.data.bfloat16().float()
     return model
 
 
