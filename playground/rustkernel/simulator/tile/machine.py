@@ -241,6 +241,9 @@ class Machine:
 
     def _combine(self, frame: Frame, op: Op, earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
         """Runs a reduction's region on all pairs of elements at once, as if each pair were a block."""
+        if (addition := _float_addition(op.regions[0])) and Tainted not in map(type, (*earlier, *later)):
+            # Most reductions are sums, and a sum needs no frame.
+            return [arithmetic.TABLE[addition.name](addition, earlier[0], later[0])]
         shape = (len(frame.blocks), *frames.data(earlier[0]).shape[1:])
         rows = np.repeat(np.arange(shape[0]), math.prod(shape[1:]))
         tiles = (tile for pair in zip(earlier, later, strict=True) for tile in pair)
@@ -300,6 +303,14 @@ def _run_without_pausing(run: _RegionRun) -> list[Exit]:
     except StopIteration as end:
         exits: list[Exit] = end.value
         return exits
+
+
+def _float_addition(region: Region) -> Op | None:
+    """Returns a region's only operation, if all that the region does is to add its two floats."""
+    match region.body:
+        case [addition, end] if addition.name == "AddF" and end.operands == addition.results:
+            return addition if addition.operands == region.arguments else None
+    return None
 
 
 def _last_axis(tiles: Sequence[Any], index: int | slice) -> list[Any]:
