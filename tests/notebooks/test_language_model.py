@@ -6,13 +6,9 @@ import numpy as np
 import pytest
 
 import course
+from language_models import saved, torch, transformers
 from support import ROOT
 
-torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-
-# No size is a multiple of its tile, and the heads are not as wide as the model.
-SIZES = {"vocab_size": 2051, "hidden_size": 280, "intermediate_size": 76, "num_hidden_layers": 2, "head_dim": 24}
-SIZES |= {"num_attention_heads": 6, "num_key_value_heads": 2}
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 MODELS = {
     "qwen3": ("qwen3", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
@@ -34,27 +30,17 @@ def notebook(device):
         yield types.SimpleNamespace(**run.names)
 
 
-def saved(folder, kind, **settings):
-    """A random model, in several files."""
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(kind, **SIZES | settings))
-    for name, weight in model.named_parameters():
-        # As they come, the gains are all 1, and attention is nearly even.
-        weight.data = torch.rand_like(weight) + 0.5 if "norm" in name else torch.randn_like(weight) * 0.1
-    model.save_pretrained(folder, max_shard_size="1MB")
-    return model.eval()
-
-
 @pytest.mark.parametrize(
     ("name", "dtype", "tolerance"), [*((name, "float32", 2e-5) for name in MODELS), ("qwen3", "bfloat16", 3e-2)]
 )
 def test_the_logits_after_prompts_and_single_steps(notebook, tmp_path, name, dtype, tolerance):
-    model, tokens = saved(tmp_path, MODELS[name][0], **MODELS[name][1]), np.random.default_rng(0).integers(0, 2051, 134)
+    model, tokens = saved(tmp_path, MODELS[name][0], **MODELS[name][1]), np.random.default_rng(0).integers(0, 2051, 262)
     with torch.no_grad():
         wanted = model(torch.tensor(tokens)[None]).logits[0].numpy()
-    decoder = notebook.Decoder(*notebook.load(tmp_path)[1:], np.dtype(dtype), context=134)
-    # On a GPU, all single steps but the first replay a graph. The second round starts from a full cache.
-    for ends in ([1, 2, 3, 126, 127, 128, 129, 134], [131, 132]):
+    decoder = notebook.Decoder(*notebook.load(tmp_path)[1:], np.dtype(dtype), context=262)
+    # On a GPU, all single steps but the first replay a graph. After 256 tokens, a split takes a second tile of the
+    # cache. The second round starts from a full cache.
+    for ends in ([1, 2, 3, 254, 255, 256, 257, 258, 261, 262], [33, 34]):
         decoder.position = 0
         for end in ends:
             choice, found = decoder.feed(tokens[decoder.position : end]), np.array(decoder.logits[0].tolist())
@@ -76,7 +62,7 @@ def test_real_weights_give_the_same_16_tokens(notebook):
     prompt = prompt["input_ids"]
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     wanted = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=16)[0, len(prompt) :].tolist()
-    assert list(notebook.Decoder(config, weights).generate(prompt, 16)) == wanted
+    assert list(notebook.Decoder(config, weights, np.float32).generate(prompt, 16)) == wanted
 
 
 def test_argmax_takes_the_first_of_equals_and_never_the_padding(notebook):
@@ -88,22 +74,7 @@ def test_argmax_takes_the_first_of_equals_and_never_the_padding(notebook):
 
 
 @pytest.mark.parametrize("device", ["sim"], indirect=True)
-def test_what_it_would_get_wrong_is_refused(notebook, tmp_path):
-    for number, (kind, settings, message) in enumerate(
-        [
-            ("qwen3", {"attention_bias": True}, r"No kernel uses .*k_proj\.bias"),
-            ("qwen3", {"hidden_act": "gelu"}, "has 'gelu'"),
-            ("qwen3", {"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}, "has 'yarn'"),
-            ("mistral", {"sliding_window": 8}, "only the last 8 tokens"),
-            ("gemma", {}, "has 'gemma'"),
-        ]
-    ):
-        saved(tmp_path / str(number), kind, **settings)
-        with pytest.raises(ValueError, match=message):
-            notebook.Decoder(*notebook.load(tmp_path / str(number))[1:])
-    for mistake in (tmp_path, tmp_path / "0/config.json", "./mistyped", "~/mistyped"):
-        with pytest.raises(FileNotFoundError, match="is not a folder with a model"):
-            notebook.load(mistake)
+def test_tokens_that_do_not_fit_are_refused(notebook, tmp_path):
     saved(tmp_path, "qwen3")
     decoder = notebook.Decoder(*notebook.load(tmp_path)[1:], context=4)
     for tokens, message in (([], "one or more"), ([2051], "0 to 2050"), ([-1], "0 to 2050"), ([1] * 5, "holds 4")):

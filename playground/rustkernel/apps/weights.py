@@ -8,7 +8,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -26,7 +26,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 # A NumPy or CuPy array, and the settings of a model as `transformers` reads them.
-Array = Config = Any
+Array: TypeAlias = Any
+Config: TypeAlias = Any
 Weights = dict[str, Array]
 
 _QWEN3 = {"vocab_size": 151_936, "head_dim": 128, "num_key_value_heads": 8, "tie_word_embeddings": True}
