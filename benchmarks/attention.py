@@ -74,7 +74,7 @@ class Arrays:
         maps.append(rk.tensor_map(self.out, (1, 1, 16, 64), 128, mutable=True))
         lengths, counter = ((self.data.cupy or np).array([n], "u4") for n in (self.problem.tokens, 0))
         kernel = kernels["attention_f16" if self.problem.dtype == "float16" else "attention_bf16"]
-        sizes = *self.q.shape[1:], *self.k.shape[1:3]
+        sizes = *self.q.shape[1:], self.problem.kv_heads
         return kernel[self.data.processors, 384], (*maps, lengths, counter, *sizes, self.scale, self.problem.is_causal)
 
     def tiles(self, kernel: rk.Kernel) -> Launch:

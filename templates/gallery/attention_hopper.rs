@@ -2,13 +2,13 @@
 //!
 //!     maps = [rk.tensor_map(x, (1, 1, 128, 64), swizzle=128) for x in (q, k, v)]
 //!     maps.append(rk.tensor_map(out, (1, 1, 16, 64), swizzle=128, mutable=True))
-//!     attention_f16[132, 384](*maps, lengths, counter, *q.shape[1:], *k.shape[1:3], scale, is_causal)
+//!     attention_f16[132, 384](*maps, lengths, counter, *q.shape[1:], k.shape[1], scale, is_causal)
 //!
 //! The arrays are (batch, heads, tokens, head size), and the head size is a multiple of 8, up to 128. `k` and `v` may
 //! have another number of tokens than `q`, and their number of heads need only divide that of `q`. Sequence `b` uses
 //! the first `lengths[b]` of its keys, and any padding after them must be finite. If `is_causal`, query `i` sees no key
 //! after key `i`. `scale` is positive. `counter` is one `u32` of zero, and is left so. A kernel cannot look inside a
-//! map, so the boxes, the swizzles, the dtype and the sizes must be as stated here.
+//! map, so the boxes, the swizzles, the dtype and the sizes must be as stated here, and no length may exceed `k`'s.
 //!
 //! A block takes tiles of 128 queries, one after another. Its first warpgroup is the producer, which sends the queries
 //! and then their keys and values through a ring of stages. The other two are consumers, with 64 of the queries each.
@@ -85,7 +85,6 @@ struct Problem<'a> {
     queries: u32,
     head_size: u32,
     kv_heads: u32,
-    keys: u32,
     scale: f32,
     is_causal: bool,
 }
@@ -96,12 +95,12 @@ impl Problem<'_> {
     #[inline(always)]
     unsafe fn tile(&self, later: u32) -> Tile {
         let (all_heads, down) = (self.lengths.len() as u32 * self.heads, self.queries.div_ceil(128).max(1));
-        let band = CACHED_KEYS.div_ceil(self.keys.max(1)) * (self.heads / self.kv_heads.max(1));
+        let band = (CACHED_KEYS / 128).div_ceil(down) * (self.heads / self.kv_heads.max(1));
         let first = later / down / band.max(1) * band;
         let (within, width) = (later - first * down, band.min(all_heads - first).max(1));
         let (head, top) = (first + within % width, within / width * 128);
         let (sequence, head) = (head / self.heads.max(1), head % self.heads.max(1));
-        let length = unsafe { *self.lengths.get_unchecked(sequence as usize) }.min(self.keys);
+        let length = unsafe { *self.lengths.get_unchecked(sequence as usize) };
         Tile { sequence, head, top, keys: if self.is_causal { length.min(top + 128) } else { length } }
     }
 }
@@ -302,6 +301,14 @@ fn larger(x: f32, y: f32) -> f32 {
     max
 }
 
+/// `ex2_approx_ftz_f32`, but as assembly that LLVM must not move down past the wait for the outputs.
+#[inline(always)]
+fn exp2(x: f32) -> f32 {
+    let power: f32;
+    unsafe { ptx_asm!("ex2.approx.ftz.f32 %0, %1;", out("=f") power, in("f") x) };
+    power
+}
+
 /// The softmax of a thread's two rows, over the keys so far.
 struct Softmax {
     /// The scale of the scores times log2(e), since exp2 is one instruction.
@@ -333,8 +340,8 @@ impl Softmax {
             (self.max[ROW], self.sum[ROW]) = (max, self.sum[ROW] * shrink[ROW]);
         });
         unrolled!(I < 32, {
-            let x = float::ex2_approx_ftz_f32(float::fma_rn_f32(scores[I][0], self.scale, -self.max[I % 2]));
-            let y = float::ex2_approx_ftz_f32(float::fma_rn_f32(scores[I][1], self.scale, -self.max[I % 2]));
+            let x = exp2(float::fma_rn_f32(scores[I][0], self.scale, -self.max[I % 2]));
+            let y = exp2(float::fma_rn_f32(scores[I][1], self.scale, -self.max[I % 2]));
             scores[I] = [x, y];
             self.sum[I % 2] += x + y;
         });
@@ -421,7 +428,6 @@ impl<const BF16: bool, const HEAD: usize> Consumer<BF16, HEAD> {
     #[inline(always)]
     unsafe fn start_outputs(&self) {
         unsafe {
-            self.ring.wait(self.values);
             wgmma::wgmma_fence();
             unrolled!(I < 8, {
                 multiply_values::<BF16, HEAD>(self.weights[I], self.ring.descriptor(self.values, I * 16 * 128));
@@ -434,6 +440,12 @@ impl<const BF16: bool, const HEAD: usize> Consumer<BF16, HEAD> {
     unsafe fn finish_outputs(&self) {
         wgmma::wgmma_wait_group::<0>();
         unsafe { self.ring.release(self.values) };
+    }
+
+    /// Waits for the values that belong to the latest keys, a step before they are multiplied.
+    #[inline(always)]
+    unsafe fn wait_for_values(&self) {
+        unsafe { self.ring.wait(self.ring.next) };
     }
 
     /// Starts both of a step's products, and returns the scores while the other product is still running.
@@ -540,12 +552,14 @@ unsafe fn consume<const BF16: bool, const HEAD: usize>(problem: &Problem, ring: 
         let (mut first, mut softmax) = (scores(), Softmax::new(scale));
         consumer.mask(&mut first, tile, problem.is_causal);
         softmax.update(&mut first);
+        consumer.wait_for_values();
         consumer.keep(&first);
         loop {
             consumer.clear_outputs();
             for _ in 1..tile.steps() {
                 let mut scores = consumer.step();
                 let shrink = softmax.update(&mut scores);
+                consumer.wait_for_values();
                 consumer.finish_outputs();
                 consumer.keep(&scores);
                 consumer.shrink_outputs(shrink);
@@ -555,6 +569,7 @@ unsafe fn consume<const BF16: bool, const HEAD: usize>(problem: &Problem, ring: 
             let (mut scores, mut next_softmax) = (consumer.step(), Softmax::new(scale));
             consumer.mask(&mut scores, next, problem.is_causal);
             next_softmax.update(&mut scores);
+            consumer.wait_for_values();
             consumer.finish_outputs();
             consumer.keep(&scores);
             consumer.store(problem.out, buffer, tile, &softmax);
@@ -633,12 +648,10 @@ pub unsafe fn attention_f16(
     queries: u32,
     head_size: u32,
     kv_heads: u32,
-    keys: u32,
     scale: f32,
     is_causal: bool,
 ) {
-    let problem =
-        Problem { q, k, v, out, lengths, counter, heads, queries, head_size, kv_heads, keys, scale, is_causal };
+    let problem = Problem { q, k, v, out, lengths, counter, heads, queries, head_size, kv_heads, scale, is_causal };
     unsafe { attention::<false>(&problem) }
 }
 
@@ -660,11 +673,9 @@ pub unsafe fn attention_bf16(
     queries: u32,
     head_size: u32,
     kv_heads: u32,
-    keys: u32,
     scale: f32,
     is_causal: bool,
 ) {
-    let problem =
-        Problem { q, k, v, out, lengths, counter, heads, queries, head_size, kv_heads, keys, scale, is_causal };
+    let problem = Problem { q, k, v, out, lengths, counter, heads, queries, head_size, kv_heads, scale, is_causal };
     unsafe { attention::<true>(&problem) }
 }

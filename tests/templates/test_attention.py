@@ -42,7 +42,7 @@ class Problem(NamedTuple):
     def expected(self, q, k, v):
         k, v = (np.repeat(x.astype("f8"), self.heads // self.kv_heads, axis=1) for x in (k, v))
         out = np.zeros(q.shape)
-        for b, length in enumerate(np.minimum(self.lengths, self.keys)):
+        for b, length in enumerate(self.lengths):
             if length:
                 scores = q[b].astype("f8") @ k[b, :, :length].swapaxes(1, 2) * self.scale
                 scores = np.where(np.tri(self.queries, length, dtype=bool) | (not self.is_causal), scores, -np.inf)
@@ -53,17 +53,16 @@ class Problem(NamedTuple):
 
 PROBLEMS = {
     "causal": Problem(np.float16, 128, True, 1, 1, 384, 384, [384]),
-    "full, of other keys": Problem(BF16, 128, False, 2, 1, 70, 391, [1000], spread=30),
+    "full, of other keys": Problem(BF16, 128, False, 2, 1, 70, 391, [391], spread=30),
     "causal, grouped and ragged": Problem(BF16, 64, True, 4, 2, 131, 131, [131, 77]),
     "full and ragged": Problem(np.float16, 64, False, 1, 1, 1, 257, [257, 0, 128, 1], spread=8),
 }
-EACH_PROBLEM = pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
 
 
 def simt_arguments(problem, q, k, v, out):
     maps = [rk.tensor_map(x, (1, 1, 128, 64), 128) for x in (q, k, v)] + [rk.tensor_map(out, (1, 1, 16, 64), 128, True)]
     lengths, counter = np.array(problem.lengths, "u4"), np.zeros(1, "u4")
-    return *maps, lengths, counter, *q.shape[1:], *k.shape[1:3], problem.scale, problem.is_causal
+    return *maps, lengths, counter, *q.shape[1:], k.shape[1], problem.scale, problem.is_causal
 
 
 def check_simt(problem, compiler, blocks, arrays):
@@ -81,12 +80,16 @@ def check_tiles(problem, rows, columns):
     kernel.check(out, q, k, v, lengths, problem.scale, problem.is_causal, expect=expect, **problem.tolerances)
 
 
-@EACH_PROBLEM
+@pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
 def test_the_simt_kernel(device, compiler, problem):
     check_simt(problem, compiler, 2, problem.arrays())
 
 
-@EACH_PROBLEM
+# Each problem is another variant to compile.
+@pytest.mark.parametrize(
+    "problem",
+    [pytest.param(one, id=name, marks=[pytest.mark.slow] * (one.head_size == 128)) for name, one in PROBLEMS.items()],
+)
 def test_the_tile_kernel(device, problem):
     check_tiles(problem, *((64, 32) if problem.head_size == 64 else (32, 64)))
 

@@ -64,14 +64,49 @@ mod kernels {
         out.store(result.reshape(shape![1, B, D]));
     }
 
+    /// Takes one step's scores into the running maximum, total and sum, and returns the new ones.
+    fn attend<T: ElementType, const BM: i32, const BN: i32, const D: i32>(
+        scores: Tile<f32, { [BM, BN] }>,
+        factors: Tile<f32, { [BM, 1] }>,
+        values: &Partition<T, { [1, BN, D] }>,
+        head: i32,
+        step: i32,
+        top: Tile<f32, { [BM, 1] }>,
+        total: Tile<f32, { [BM, 1] }>,
+        sum: Tile<f32, { [BM, D] }>,
+    ) -> (Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, D] }>) {
+        let best: Tile<f32, { [BM] }> = reduce_max(scores, 1);
+        let new_top: Tile<f32, { [BM, 1] }> = max_tile(top, best.reshape(shape![BM, 1]) * factors);
+        // One instruction scales a score and takes the maximum off it.
+        let shift: Tile<f32, { [BM, 1] }> = negf(new_top);
+        let powers: Tile<f32, { [BM, BN] }> = fma(
+            scores,
+            factors.broadcast(shape![BM, BN]),
+            shift.broadcast(shape![BM, BN]),
+            rounding::NearestEven,
+            ftz::Enabled,
+        );
+        let weights: Tile<f32, { [BM, BN] }> = exp2(powers, ftz::Enabled);
+        let added: Tile<f32, { [BM] }> = reduce_sum(weights, 1);
+        let shrink: Tile<f32, { [BM, 1] }> = exp2(top - new_top, ftz::Enabled);
+        let narrow: Tile<T, { [BM, BN] }> = convert_tile(weights);
+        let value: Tile<T, { [1, BN, D] }> = values.load_pipelined::<4>([head, step, 0]);
+        let value: Tile<T, { [BN, D] }> = value.reshape(shape![BN, D]);
+        let new_sum: Tile<f32, { [BM, D] }> = mma(narrow, value, sum * shrink.broadcast(shape![BM, D]));
+        let new_total: Tile<f32, { [BM, 1] }> = total * shrink + added.reshape(shape![BM, 1]);
+        (new_top, new_total, new_sum)
+    }
+
     /// The blocks work on about this many keys at a time, so that those and their values stay in the L2 cache.
-    const CACHED_KEYS: i32 = 16384;
+    const CACHED_KEYS: i32 = 32768;
 
     /// The first axis has the heads of each sequence in turn. `k` and `v` may have another number of tokens than `q`,
     /// and their number of heads need only divide that of `q`. Sequence `b` has `lengths[b]` keys, and any padding
     /// after them must be finite. If `is_causal`, query `i` sees no key after key `i`. `scale` is positive.
     ///
-    /// It is unsafe because a block chooses which tile it stores. `k` must have a head, and `lengths` an element.
+    /// It is unsafe because a block chooses which tile it stores, and no index is checked. Neither `k` nor `lengths`
+    /// may be empty. The indices are `i32`s, so `q` may have at most 32,768 heads, and
+    /// at most 2^20 queries may share a head of `k`.
     #[cutile::entry(unchecked_accesses = true, preconditions = (
         dim(out, 0) == dim(q, 0), dim(out, 1) == dim(q, 1), dim(out, 2) == dim(q, 2),
         dim(k, 0) == dim(v, 0), dim(k, 1) == dim(v, 1),
@@ -90,22 +125,21 @@ mod kernels {
         let heads: i32 = num_programs(0);
         let down: i32 = num_programs(1);
         let later: i32 = heads * down - 1 - (program_id(1) * heads + program_id(0));
-        let group: i32 = ceil_div(heads, k.shape()[0]);
-        let band: i32 = group * min(ceil_div(CACHED_KEYS, max(k.shape()[1], 1i32)), k.shape()[0]);
-        let first: i32 = later / down / band * band;
+        let band: i32 = ceil_div(CACHED_KEYS, k.shape()[1]) * ceil_div(heads, k.shape()[0]);
+        let first: i32 = later / (down * band) * band;
         let width: i32 = min(band, heads - first);
         let head: i32 = first + (later - first * down) % width;
         let own: i32 = (later - first * down) / width;
-        let kv_head: i32 = head / group;
+        let kv_head: i32 = head * k.shape()[0] / heads;
 
-        let sequence: i32 = head / ceil_div(heads, lengths.shape()[0]);
-        let length: Tile<i32, { [1] }> = lengths.partition(shape![1]).load([sequence]);
+        let length: Tile<i32, { [1] }> = lengths.partition(shape![1]).load([head * lengths.shape()[0] / heads]);
         let length: i32 = tile_to_scalar(length.reshape(shape![]));
         let length: i32 = min(length, k.shape()[1]);
         // The tile's first query sees this many keys. Each later query sees one more, up to the length.
         let fewest: i32 = if is_causal { min(own * BM + 1, length) } else { length };
         let rows: Tile<i32, { [BM] }> = iota(shape![BM]);
         let visible: Tile<i32, { [BM] }> = min_tile(rows + fewest.broadcast(shape![BM]), length.broadcast(shape![BM]));
+        let visible: Tile<i32, { [BM, 1] }> = visible.reshape(shape![BM, 1]);
         let columns: Tile<i32, { [BN] }> = iota(shape![BN]);
         let across: Tile<i32, { [BM, BN] }> = columns.reshape(shape![1, BN]).broadcast(shape![BM, BN]);
         let nothing: Tile<f32, { [BM, BN] }> = constant(f32::NEG_INFINITY, shape![BM, BN]);
@@ -117,39 +151,37 @@ mod kernels {
         let factor: f32 = scale * 1.442695f32;
         let factors: Tile<f32, { [BM, 1] }> = factor.broadcast(shape![BM, 1]);
 
-        let mut top: Tile<f32, { [BM, 1] }> = constant(f32::NEG_INFINITY, shape![BM, 1]);
+        let mut top: Tile<f32, { [BM, 1] }> = constant(-1e38f32, shape![BM, 1]);
         let mut total: Tile<f32, { [BM, 1] }> = constant(0.0f32, shape![BM, 1]);
         let mut sum: Tile<f32, { [BM, D] }> = constant(0.0f32, shape![BM, D]);
-        for step in 0i32..ceil_div(min(fewest + BM - 1, length), BN) {
-            let key: Tile<T, { [BN, D] }> = keys.load([kv_head, step, 0]).reshape(shape![BN, D]);
+        // Every query sees all the keys of the first steps, so those need no mask.
+        let whole: i32 = fewest / BN;
+        let steps: i32 = ceil_div(min(fewest + BM - 1, length), BN);
+        for step in 0i32..whole {
+            let key: Tile<T, { [1, BN, D] }> = keys.load_pipelined::<2>([kv_head, step, 0]);
+            let key: Tile<T, { [BN, D] }> = key.reshape(shape![BN, D]);
             let key: Tile<T, { [D, BN] }> = key.transpose();
-            let mut scores: Tile<f32, { [BM, BN] }> = mma(queries, key, zeros);
-            if step >= fewest / BN {
-                let left: i32 = step * BN;
-                let limit: Tile<i32, { [BM] }> = visible - left.broadcast(shape![BM]);
-                let limit: Tile<i32, { [BM, BN] }> = limit.reshape(shape![BM, 1]).broadcast(shape![BM, BN]);
-                scores = select(lt_tile(across, limit), scores, nothing);
-            }
-
-            // One instruction scales a score and takes the maximum off it.
-            let best: Tile<f32, { [BM] }> = reduce_max(scores, 1);
-            let new_top: Tile<f32, { [BM, 1] }> = max_tile(top, best.reshape(shape![BM, 1]) * factors);
-            let shift: Tile<f32, { [BM, 1] }> = negf(new_top);
-            let powers: Tile<f32, { [BM, BN] }> = fma(
-                scores,
-                factors.broadcast(shape![BM, BN]),
-                shift.broadcast(shape![BM, BN]),
-                rounding::NearestEven,
-                ftz::Enabled,
-            );
-            let weights: Tile<f32, { [BM, BN] }> = exp2(powers, ftz::Enabled);
-            let added: Tile<f32, { [BM] }> = reduce_sum(weights, 1);
-            let shrink: Tile<f32, { [BM, 1] }> = exp2(top - new_top, ftz::Enabled);
-            let narrow: Tile<T, { [BM, BN] }> = convert_tile(weights);
-            let value: Tile<T, { [BN, D] }> = values.load([kv_head, step, 0]).reshape(shape![BN, D]);
-            sum = mma(narrow, value, sum * shrink.broadcast(shape![BM, D]));
-            total = total * shrink + added.reshape(shape![BM, 1]);
-            top = new_top;
+            let scores: Tile<f32, { [BM, BN] }> = mma(queries, key, zeros);
+            let next: (Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, D] }>) =
+                attend(scores, factors, &values, kv_head, step, top, total, sum);
+            top = next.0;
+            total = next.1;
+            sum = next.2;
+        }
+        for step in whole..steps {
+            let key: Tile<T, { [1, BN, D] }> = keys.load_pipelined::<2>([kv_head, step, 0]);
+            let key: Tile<T, { [BN, D] }> = key.reshape(shape![BN, D]);
+            let key: Tile<T, { [D, BN] }> = key.transpose();
+            let scores: Tile<f32, { [BM, BN] }> = mma(queries, key, zeros);
+            let left: i32 = step * BN;
+            let limit: Tile<i32, { [BM, 1] }> = visible - left.broadcast(shape![BM, 1]);
+            let is_visible: Tile<bool, { [BM, BN] }> = lt_tile(across, limit.broadcast(shape![BM, BN]));
+            let scores: Tile<f32, { [BM, BN] }> = select(is_visible, scores, nothing);
+            let next: (Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, D] }>) =
+                attend(scores, factors, &values, kv_head, step, top, total, sum);
+            top = next.0;
+            total = next.1;
+            sum = next.2;
         }
         // A sequence with no keys gets zeros.
         let least: Tile<f32, { [BM, 1] }> = constant(1e-30f32, shape![BM, 1]);
