@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
 from pairs import read, seconds
 
 from rustkernel.apps.weights import Config, Weights, random_qwen3
@@ -36,7 +37,8 @@ def definitions(decoders: list[str]) -> dict[str, Any]:
     for decoder in decoders:
         for cell in json.loads(read(f"notebooks/{DECODERS[decoder][0]}.ipynb"))["cells"]:
             if "model" in cell["metadata"].get("tags", []):
-                shell.run_cell("".join(cell["source"])).raise_error()
+                with capture_output():
+                    shell.run_cell("".join(cell["source"])).raise_error()
     return dict(shell.user_ns)
 
 
