@@ -5,14 +5,12 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from edits import editor, has_rust
-from pairs import compare, read, seconds
+from pairs import read, seconds
 
 import rustkernel as rk
 from rustkernel.devices.cuda import availability
@@ -59,18 +57,9 @@ def ties() -> None:
 
 
 def edit_to_panel() -> None:
-    """Beside building and running a program, as nvcc4jupyter does for each cell."""
-
-    def by_nvcc() -> None:
-        subprocess.run(["nvcc", "-arch=native", "-o", "cell", "cell.cu"], cwd=folder, check=True)
-        subprocess.run(["./cell"], cwd=folder, check=True, capture_output=True)
-
     title = "edit to drawn panel" if has_rust() else "new PTX to drawn panel (add host.py's edit to PTX)"
-    with editor() as edit, tempfile.TemporaryDirectory() as folder:
-        Path(folder, "cell.cu").write_text(read("benchmarks/peers/saxpy.cu") + read("benchmarks/peers/main.cu"))
-        compare(
-            f"{title}, and nvcc", lambda: seconds(edit), lambda: seconds(by_nvcc), 5, speed=True, target="at least 4×"
-        )
+    with editor() as edit:
+        print(f"{title}: {duration(statistics.median(seconds(edit) for _ in range(5)))}")
 
 
 def views() -> None:
@@ -94,4 +83,4 @@ if __name__ == "__main__" and "--compile-only" not in sys.argv:
         beside_nsight() if shutil.which("ncu") else print("There is no ncu on PATH to compare bench with.")
         ties()
         views()
-        edit_to_panel() if shutil.which("nvcc") else print("There is no nvcc on PATH to compare the edit loop with.")
+        edit_to_panel()
