@@ -192,11 +192,12 @@ CHANGES = {
     ],
     "15": [
         change("`most=20`", run('ask("Name a colour.", most=20)')),
+        change("`angles`", edit("class Decoder", "angles = np.outer", "angles = 0 * np.outer"), run("def ask")),
         change(
-            "`0.0f32`",
-            edit("fn rope", "position.broadcast(shape![1, H])", "(position * 0.0f32).broadcast(shape![1, H])"),
-            run("class Decoder"),
-            run("def ask"),
+            ("`splits=8`", "`context=2048`"),
+            edit("class Decoder", "splits=8", "splits=1"),
+            edit("import time", "Decoder(config, weights)", "Decoder(config, weights, context=2048)"),
+            needs_gpu=True,
         ),
     ],
     "16": [

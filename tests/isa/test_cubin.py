@@ -11,11 +11,11 @@ from rustkernel.toolchain import nvidia, process
 from support import SAXPY, floats, output_of, poison, source
 
 ARCHS = ["sm_80", "sm_90", "sm_100", "sm_120"]
-# The indices are known only at run time, so the local array has to live on the stack.
+# The local array is too large for registers, and its indices are known only at run time.
 WITH_STACK_AND_SHARED = """use cuda_device::*;
 #[kernel] pub fn k(x: &[u32], out: &mut [u32]) {
     static mut SHARED: SharedArray<u32, 300> = SharedArray::UNINIT;
-    let mut local = [0; 50];
+    let mut local = [0; 500];
     local[x[0] as usize] = x[1];
     unsafe { SHARED[x[2] as usize] = local[x[3] as usize]; sync_threads(); out[0] = SHARED[x[4] as usize] }
 }"""
@@ -33,7 +33,7 @@ def assemble(ptx, arch, folder, *options):
 @pytest.mark.parametrize("arch", ARCHS)
 def test_resources_are_those_that_ptxas_reports(arch, tmp_path):
     code, registers, stack, shared = assemble(rk.compile(WITH_STACK_AND_SHARED, "rustc", "sm_80").k.ptx, arch, tmp_path)
-    assert (registers > 0, stack, shared) == (True, 200, 1200)
+    assert (registers > 0, stack, shared) == (True, 2000, 1200)
     assert cubin.registers_and_stack(code) == (registers, stack)
     reserved = 0 if arch == "sm_80" else 1024
     assert cubin.shared_bytes(code, "k") == shared + reserved
