@@ -38,13 +38,9 @@ class Point(NamedTuple):
 
 def points_of(case: Case, measured: dict[str, dict[str, float]]) -> dict[str, Point]:
     """Simulates a case once, and returns its point for each card that has measured it."""
-    sample = profile.take(unwrap(case.kernel()).prepare(case.args), profile.THOROUGH)
-    samples = list(filter(None, (sample, profile.busy_first_block(sample))))
-    estimates = {
-        card: max((estimate.predict(each, calibration.card(card)) for each in samples), key=lambda one: one.seconds)
-        for card in measured
-        if case.key in measured[card]
-    }
+    samples = profile.samples(unwrap(case.kernel()).prepare(case.args), profile.THOROUGH)
+    cards = [card for card in measured if case.key in measured[card]]
+    estimates = {card: estimate.predict(samples, calibration.card(card)) for card in cards}
     return {
         card: Point(case.name, case.key, case.sweep, measured[card][case.key], each.seconds, each.limit)
         for card, each in estimates.items()

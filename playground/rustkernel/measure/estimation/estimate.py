@@ -33,9 +33,7 @@ def estimate(launch: Launch, card: Card, is_quick: bool = False) -> Estimate:
         details = EstimateDetails(_headline(launch, card), card.median_error)
         return make_estimate(0.0, card.name, "bound by nothing: the grid is empty, so no kernel is launched", details)
     with Interrupted.during(f"estimating {launch.signature.name}"):
-        sample = profile.take(launch, profile.QUICK if is_quick else profile.THOROUGH)
-        samples = filter(None, (sample, profile.busy_first_block(sample)))
-        return max((predict(each, card) for each in samples), key=lambda estimated: estimated.seconds)
+        return predict(profile.samples(launch, profile.QUICK if is_quick else profile.THOROUGH), card)
 
 
 def attempt(launch: Launch, is_quick: bool = False) -> Estimate | None:
@@ -47,7 +45,12 @@ def attempt(launch: Launch, is_quick: bool = False) -> Estimate | None:
         return None
 
 
-def predict(sample: profile.Profile, card: Card) -> Estimate:
+def predict(samples: Sequence[profile.Profile], card: Card) -> Estimate:
+    """A launch lasts as long as the slowest of its samples says."""
+    return max((_predict_one(sample, card) for sample in samples), key=lambda estimated: estimated.seconds)
+
+
+def _predict_one(sample: profile.Profile, card: Card) -> Estimate:
     """Applies the model to blocks that have been simulated."""
     launch, demand = sample.launch, Demand()
     image, usage = _machine_code(launch, card)

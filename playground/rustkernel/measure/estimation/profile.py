@@ -69,8 +69,13 @@ def glance(launch: Launch) -> Profile:
     return _run(launch, 0, QUICK)
 
 
-def take(launch: Launch, budget: float) -> Profile:
+def samples(launch: Launch, budget: float) -> list[Profile]:
     """Profiles a launch on copies of its arrays. Raises any panic or bad access that the sampled blocks meet."""
+    sample = _sample_of_blocks(launch, budget)
+    return list(filter(None, (sample, _busy_first_block(sample))))
+
+
+def _sample_of_blocks(launch: Launch, budget: float) -> Profile:
     first = _run(launch, _FIRST_THREADS, budget)
     work, threads = first.recorded.work, _MOST_THREADS
     # A larger sample is worth its cost only if the blocks differ.
@@ -82,7 +87,7 @@ def take(launch: Launch, budget: float) -> Profile:
     return first if second.recorded.is_cut else second
 
 
-def busy_first_block(sample: Profile) -> Profile | None:
+def _busy_first_block(sample: Profile) -> Profile | None:
     """Profiles the first block as if it were the whole grid. It is None unless that block dwarfs those of the sample.
 
     Kernels often leave a serial part to their first thread, and a sample would rarely include it.
