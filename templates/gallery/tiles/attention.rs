@@ -64,6 +64,20 @@ mod kernels {
         out.store(result.reshape(shape![1, B, D]));
     }
 
+    /// Multiplies the queries by one step's keys.
+    fn score<T: ElementType, const BM: i32, const BN: i32, const D: i32>(
+        queries: Tile<T, { [BM, D] }>,
+        keys: &Partition<T, { [1, BN, D] }>,
+        head: i32,
+        step: i32,
+    ) -> Tile<f32, { [BM, BN] }> {
+        let key: Tile<T, { [1, BN, D] }> = keys.load_pipelined::<2>([head, step, 0]);
+        let key: Tile<T, { [BN, D] }> = key.reshape(shape![BN, D]);
+        let key: Tile<T, { [D, BN] }> = key.transpose();
+        let zeros: Tile<f32, { [BM, BN] }> = constant(0.0f32, shape![BM, BN]);
+        mma(queries, key, zeros)
+    }
+
     /// Takes one step's scores into the running maximum, total and sum, and returns the new ones.
     fn attend<T: ElementType, const BM: i32, const BN: i32, const D: i32>(
         scores: Tile<f32, { [BM, BN] }>,
@@ -143,7 +157,6 @@ mod kernels {
         let columns: Tile<i32, { [BN] }> = iota(shape![BN]);
         let across: Tile<i32, { [BM, BN] }> = columns.reshape(shape![1, BN]).broadcast(shape![BM, BN]);
         let nothing: Tile<f32, { [BM, BN] }> = constant(f32::NEG_INFINITY, shape![BM, BN]);
-        let zeros: Tile<f32, { [BM, BN] }> = constant(0.0f32, shape![BM, BN]);
 
         let queries: Tile<T, { [BM, D] }> = q.partition(shape![1, BM, D]).load([head, own, 0]).reshape(shape![BM, D]);
         let keys = k.partition(shape![1, BN, D]);
@@ -158,10 +171,7 @@ mod kernels {
         let whole: i32 = fewest / BN;
         let steps: i32 = ceil_div(min(fewest + BM - 1, length), BN);
         for step in 0i32..whole {
-            let key: Tile<T, { [1, BN, D] }> = keys.load_pipelined::<2>([kv_head, step, 0]);
-            let key: Tile<T, { [BN, D] }> = key.reshape(shape![BN, D]);
-            let key: Tile<T, { [D, BN] }> = key.transpose();
-            let scores: Tile<f32, { [BM, BN] }> = mma(queries, key, zeros);
+            let scores: Tile<f32, { [BM, BN] }> = score(queries, &keys, kv_head, step);
             let next: (Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, 1] }>, Tile<f32, { [BM, D] }>) =
                 attend(scores, factors, &values, kv_head, step, top, total, sum);
             top = next.0;
@@ -169,10 +179,7 @@ mod kernels {
             sum = next.2;
         }
         for step in whole..steps {
-            let key: Tile<T, { [1, BN, D] }> = keys.load_pipelined::<2>([kv_head, step, 0]);
-            let key: Tile<T, { [BN, D] }> = key.reshape(shape![BN, D]);
-            let key: Tile<T, { [D, BN] }> = key.transpose();
-            let scores: Tile<f32, { [BM, BN] }> = mma(queries, key, zeros);
+            let scores: Tile<f32, { [BM, BN] }> = score(queries, &keys, kv_head, step);
             let left: i32 = step * BN;
             let limit: Tile<i32, { [BM, 1] }> = visible - left.broadcast(shape![BM, 1]);
             let is_visible: Tile<bool, { [BM, BN] }> = lt_tile(across, limit.broadcast(shape![BM, BN]));
