@@ -5,6 +5,7 @@ import functools
 import math
 import re
 import urllib.parse
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from rustkernel.errors import Place, Unsupported
@@ -142,6 +143,11 @@ def names(operand: str) -> list[str]:
     return _NAME.findall(operand)
 
 
+def rename(operand: str, new_names: Mapping[str, str]) -> str:
+    """Returns an operand with other text in place of some of its names."""
+    return _NAME.sub(lambda name: new_names.get(name[0], name[0]), operand)
+
+
 def members(operand: str) -> list[str]:
     """Returns the parts of `{a, b}` or `(a, b)`. Any other operand gives a list of one."""
     return [part for part in operand.strip("{}()").split(",") if part]
@@ -259,10 +265,7 @@ class _BodyParser:
         return unique_names.setdefault(name, f"{name}${self.scope_count}")
 
     def _rename_since(self, start: int, renamed: dict[str, str]) -> None:
-        @functools.cache
-        def apply(text: str) -> str:
-            return _NAME.sub(lambda name: renamed.get(name[0], name[0]), text)
-
+        apply = functools.cache(lambda text: rename(text, renamed))
         if renamed:
             self.function.body[start:] = [
                 replace(old, operands=tuple(map(apply, old.operands)), guard=old.guard and apply(old.guard))

@@ -11,6 +11,9 @@ DEFAULT = "sm_90"
 STACK_BYTES = 16 << 10
 """The stack for each thread of a recursive kernel. The driver's default is only 1 KB."""
 
+DEFAULT_SHARED_BYTES = 48 << 10
+"""The shared memory that a block may have without asking for more, on every architecture."""
+
 PORTABLE_CLUSTER_BLOCKS = 8
 """The largest cluster that every GPU with clusters can run."""
 

@@ -4,7 +4,6 @@ from rustkernel.compilers.simt import targets
 from rustkernel.isa import ptx, ptx_syntax
 from rustkernel.model import architectures
 
-_MAX_STATIC_SHARED_BYTES = 48 << 10
 _MAX_CONSTANT_BYTES = 64 << 10
 _MAX_PARAMETER_BYTES, _MAX_PARAMETER_BYTES_BEFORE_PTX_81 = 32764, 4096
 
@@ -28,7 +27,7 @@ def problem(program: ptx.Program, symbol: str, arch: str) -> str:
         fix = "Pass the large ones as slices"
         return f"is in a module with {size} bytes of #[constant] statics, and a GPU allows {_MAX_CONSTANT_BYTES}. {fix}"
     size, available = program.shared_bytes(symbol), architectures.shared_bytes(arch)
-    if size > (limit := available if arch.endswith("a") else _MAX_STATIC_SHARED_BYTES):
+    if size > (limit := available if arch.endswith("a") else architectures.DEFAULT_SHARED_BYTES):
         fix, specific = "Make them smaller", architectures.specific_form(arch)
         if size <= available:
             fix += ", or use a DynamicSharedArray"

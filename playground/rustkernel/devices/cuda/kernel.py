@@ -23,8 +23,6 @@ _LAUNCH_OUT_OF_RESOURCES = 701
 _COOPERATIVE_LAUNCH_TOO_LARGE = 720
 _INVALID_CLUSTER_SIZE = 912
 _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
-# A kernel must opt in to use more shared memory than this.
-_DEFAULT_SHARED_LIMIT = 48 << 10
 _TENSOR_MAP_EDIT = re.compile(r"tensormap\.(?:replace|cp_fenceproxy)")
 
 # Calling the RawKernel itself would convert each argument again, which takes as long as all our checks.
@@ -51,7 +49,10 @@ class CudaKernel:
         addresses = [ctypes.addressof(self._parameters) + offset for offset in kernel.offsets]
         self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)
         self._pointers_address = ctypes.addressof(self._pointers)
-        self._dynamic_shared_limit = _DEFAULT_SHARED_LIMIT - kernel.signature.shared_bytes
+        self._pooled_bytes = self.module.pooled_bytes.get(kernel.signature.symbol, 0)
+        # A kernel must opt in to use more. A pool's alignment takes some of the default, so such a kernel always does.
+        room = architectures.DEFAULT_SHARED_BYTES - kernel.signature.shared_bytes
+        self._dynamic_shared_limit = 0 if self._pooled_bytes else room
         self._launch = _launch_cooperatively if "cooperative" in kernel.signature.traits else _launch_kernel
         self._takes_tensor_maps = any(map(is_descriptor, kernel.signature.parameters))
         self.edits_tensor_maps = self._takes_tensor_maps and bool(_TENSOR_MAP_EDIT.search(self.module.artifact.ptx))
@@ -67,7 +68,7 @@ class CudaKernel:
         self.module.note_stream(stream)
         if launch.constants:
             self.fill_constants(launch)
-        (x, y, z), (tx, ty, tz), shared = launch.grid, launch.block, launch.shared_bytes
+        (x, y, z), (tx, ty, tz), shared = launch.grid, launch.block, self._pooled_bytes + launch.shared_bytes
         if shared > self._dynamic_shared_limit:
             self.raw.max_dynamic_shared_size_bytes = self._dynamic_shared_limit = shared
         if x and y and z:
@@ -88,7 +89,7 @@ class CudaKernel:
         That function returns False if it has queued nothing. The caller then falls back to `start`, which says why.
         """
         module, lock, pack, parameters = self.module, self.module.lock, self._pack, self._parameters
-        caller, shape = queued.caller, (*launch.grid, *launch.block, launch.shared_bytes)
+        caller, shape = queued.caller, (*launch.grid, *launch.block, self._pooled_bytes + launch.shared_bytes)
         with lock:
             module.note_stream(stream)
         launch_kernel = functools.partial(self._launch, self._handle, *shape, stream.ptr, self._pointers_address, 0)
@@ -135,7 +136,7 @@ class CudaKernel:
     def _explain(self, error: Any, launch: Launch) -> Error:
         if error.status == _COOPERATIVE_LAUNCH_TOO_LARGE:
             each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
-                self._handle, math.prod(launch.block), launch.shared_bytes
+                self._handle, math.prod(launch.block), self._pooled_bytes + launch.shared_bytes
             )
             count = cupy.cuda.Device().attributes["MultiProcessorCount"]
             return geometry.too_large_to_cooperate(launch, "this GPU", count, each)

@@ -15,7 +15,7 @@ from cupy.cuda import runtime
 
 from rustkernel.devices.cuda import availability, context, driver
 from rustkernel.errors import Error, ToolchainError
-from rustkernel.isa import ptx, spin_loops
+from rustkernel.isa import ptx, shared_pool, spin_loops
 from rustkernel.launch.launch import LoadedModule
 from rustkernel.model.artifact import Artifact, TileCode
 from rustkernel.model.record_layouts import PANIC_SYMBOL
@@ -23,6 +23,8 @@ from rustkernel.model.record_layouts import PANIC_SYMBOL
 _INVALID_PTX = 218
 _UNSUPPORTED_PTX_VERSION = 222
 _MAX_NOTED_STREAMS = 32
+# CUDA 12's compilers allow less static shared memory than sm_90a has, and some of them only 48 KB.
+_OLDEST_WITH_LARGE_STATIC_SHARED = (13, 0)
 _REPORT_PREFIX = "__rustkernel"
 
 
@@ -37,6 +39,8 @@ class CudaModule(ABC):
     def __init__(self, artifact: Artifact, gpu: int, static_sizes: dict[str, int], symbols: Iterable[str]) -> None:
         """`static_sizes` covers the variables in global memory, and `symbols` those in constant memory too."""
         self.artifact, self.gpu, self.static_sizes = artifact, gpu, static_sizes
+        self.pooled_bytes: dict[str, int] = {}
+        """By kernel, the static shared memory that was loaded as dynamic, and that a launch must therefore add."""
         try:
             self.raw = self._load()
         except driver.CUDADriverError as error:
@@ -123,7 +127,10 @@ class _SimtModule(CudaModule):
         return self._program.may_recurse(symbol)
 
     def _load(self) -> Any:
-        return driver.load(self.artifact.ptx.encode(), "ptx")
+        text = self.artifact.ptx
+        if (availability.driver_version() or ()) < _OLDEST_WITH_LARGE_STATIC_SHARED:
+            text, self.pooled_bytes = shared_pool.pool(text)
+        return driver.load(text.encode(), "ptx")
 
 
 class _TileModule(CudaModule):
