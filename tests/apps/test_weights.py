@@ -36,6 +36,7 @@ def test_a_random_model_has_the_weights_that_transformers_expects(tied):
         ("qwen3", {"hidden_act": "gelu"}, "has 'gelu'"),
         ("qwen3", {"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}, "has 'yarn'"),
         ("mistral", {"sliding_window": 8}, "only the last 8 tokens"),
+        ("qwen3", {"num_attention_heads": 7}, "7 heads cannot share its 2 key heads"),
         ("gemma", {}, "has 'gemma'"),
     ],
 )

@@ -167,6 +167,8 @@ def _check_settings(config: Config, context: int) -> None:
     ]:
         if setting not in known:
             raise ValueError(f"This model has {setting!r}, and the kernels have only {', '.join(known)}.")
+    if (heads := config.num_attention_heads) % (key_heads := config.num_key_value_heads):
+        raise ValueError(f"This model's {heads} heads cannot share its {key_heads} key heads equally.")
     if context < 1:
         raise ValueError(f"The context must hold at least one token, not {context}.")
     if (window := getattr(config, "sliding_window", None) or context) < context:
