@@ -5,6 +5,7 @@ Each decoder's logits are checked before it is timed. Compiling the peer takes a
 
 import argparse
 import json
+import os
 import statistics
 from importlib import import_module
 from typing import Any
@@ -104,6 +105,8 @@ def main() -> None:
     parser.add_argument("--decoders", nargs="+", choices=[*DECODERS, PEER], default=[*DECODERS, PEER])
     parser.add_argument("--compile-only", action="store_true", help="only fill the cache, which needs no GPU")
     options = parser.parse_args()
+    # Left to itself, a machine with cuda-oxide would fill the cache with modules that another machine does not ask for.
+    compiler = os.environ.setdefault("RUSTKERNEL_COMPILER", "rustc")
     ours = [name for name in DECODERS if name in options.decoders]
     if options.compile_only:
         names = definitions(ours)
@@ -121,7 +124,8 @@ def main() -> None:
     from rustkernel.devices.cuda import peaks
 
     names, peak = definitions(ours), peaks.bandwidth(None) or float("nan")
-    print(f"{availability.name(0)}. The weights are random. The limit is set by a device copy's {bandwidth(peak)}.")
+    print(f"{availability.name(0)}, with the SIMT compiler `{compiler}`. The weights are random.")
+    print(f"The limit is set by a device copy's {bandwidth(peak)}.")
     row(*HEADINGS)
     row(*["---"] * len(HEADINGS))
     for shape in options.shapes:

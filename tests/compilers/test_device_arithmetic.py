@@ -12,6 +12,7 @@ import pytest
 
 import device_api
 import rustkernel as rk
+from rustkernel.toolchain import oxide
 from support import ARCH, source
 
 COUNT = 96
@@ -201,6 +202,10 @@ def evaluate(compiler, module, arities, operands, arch=ARCH):
     except rk.CompileError as error:
         if compiler == "oxide" and re.search("cannot find function|unresolved import", str(error)):
             pytest.skip("this cuda-oxide predates some of these functions")
+        raise
+    except rk.ToolchainError:
+        if compiler == "oxide" and not oxide.find():
+            pytest.skip("a packed cache lacks this module, since its cuda-oxide could not build it")
         raise
     out = np.zeros((len(arities), COUNT), "u8")
     kernel[1, COUNT](np.array(operands, "u8").ravel(), out.ravel())
