@@ -43,6 +43,7 @@ FLOAT_SUM = 'by_floats[blocks, 256](x.astype("f4") / 7, xp.zeros(1, "f4")).outpu
 SMALL_PRODUCT = 'tiled.on("sim")(a[:32, :32].copy(), b[:32, :32].copy(), c[:32, :32].copy())'
 HALF_A_WARP = 'fragments.on("sim")[1, 32](numbers, numbers[:128], np.zeros((32, 16), "f4"))'
 REAL_WEIGHTS = 'PersistentDecoder(*load("HuggingFaceTB/SmolLM2-135M-Instruct")[1:])'
+PLAIN_STORE = "unsafe { *(&raw const *to as *mut f32) = value }"
 SMALL_GEMM = 'gemm.on("sim")[(1, 1), 128](*small)'
 SMALL_PIPELINE = 'pipelined.on("sim")[(1, 1), 160](*small)'
 SMALL_IN_TURN = 'in_turn.on("sim")[(1, 1), 128](*small)'
@@ -194,9 +195,9 @@ CHANGES = {
         change("`most=20`", run('ask("Name a colour.", most=20)')),
         change("`angles`", edit("class Decoder", "angles = np.outer", "angles = 0 * np.outer"), run("def ask")),
         change(
-            ("`splits=8`", "`context=2048`"),
+            ("`splits=8`", "`2000`"),
             edit("class Decoder", "splits=8", "splits=1"),
-            edit("import time", "Decoder(config, weights)", "Decoder(config, weights, context=2048)"),
+            edit("import time", "256", "2000"),
             needs_gpu=True,
         ),
     ],
@@ -242,12 +243,17 @@ CHANGES = {
         ),
     ],
     "19": [
-        change(("`2`", "`32`"), edit("def build", "columns), 32)", "columns), 2)"), run('random_qwen3("0.6B"')),
+        change(
+            "`LEAD` to `SLOTS`",
+            edit("--name ring", "SLOTS / 2", "SLOTS"),
+            *(run(f"--name {name}") for name in ("mail", "products", "attention", "step")),
+            run('random_qwen3("0.6B"'),
+        ),
         change(f"`{REAL_WEIGHTS}`", run(f"{REAL_WEIGHTS}.feed([1])"), needs_gpu=True),
         change(
-            ("`gpu = False`", "`Release` to `Relaxed`"),
+            ("`gpu = False`", f"`{PLAIN_STORE}`"),
             edit("%load_ext", 'gpu = rk.default_device() != "sim"', "gpu = False"),
-            edit("--name grid", "(1, Release)", "(1, Relaxed)"),
+            edit("--name mail", "to.store(if value == 0.0 { -0.0 } else { value }.to_bits(), Relaxed)", PLAIN_STORE),
             *(run(f"--name {name}") for name in ("products", "attention", "step")),
             run('random_qwen3("0.6B"', error="DataRace"),
         ),

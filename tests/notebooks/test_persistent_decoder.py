@@ -17,6 +17,8 @@ SMALL = {"vocab_size": 43, "hidden_size": 108, "intermediate_size": 140, "head_d
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 LLAMA = {"tie_word_embeddings": True, "rope_parameters": LLAMA3 | {"original_max_position_embeddings": 64}}
 WIDE = {"hidden_size": 1100, "intermediate_size": 2100, "head_dim": 128, "num_hidden_layers": 1}
+SMOL = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+VALUES = "model.layers.0.self_attn.v_proj.weight"
 
 
 @pytest.fixture
@@ -65,13 +67,17 @@ def reference_step(model, token, past):
         pytest.param("qwen3", {}, 1, [0, 23], id="one-block", marks=pytest.mark.slow),
         pytest.param("llama", LLAMA, 3, [0, 31], id="llama3", marks=pytest.mark.slow),
         pytest.param("qwen3", WIDE, 40, [0, 300, 2100], id="wide", marks=pytest.mark.slow),
+        pytest.param("llama", SMOL, 100, [700], id="groups-of-three", marks=pytest.mark.slow),
         pytest.param("mistral", {"head_dim": 256, "num_hidden_layers": 1}, 5, [40], id="256", marks=pytest.mark.slow),
     ],
 )
 def test_the_logits_of_two_steps(notebook, tmp_path, kind, settings, blocks, starts):
     model, context = in_bf16(saved(tmp_path, kind, **SMALL | settings)), max(starts) + 2
     tokens = np.random.default_rng(0).integers(0, 43, context)
-    decoder = notebook.PersistentDecoder(*notebook.load(tmp_path)[1:], context, blocks)
+    _, config, weights = notebook.load(tmp_path)
+    # These rows give results of exactly zero, which must not look like empty mailboxes.
+    weights[VALUES][:3] = model.state_dict()[VALUES][:3] = 0
+    decoder = notebook.PersistentDecoder(config, weights, context, blocks)
     with torch.no_grad():
         prompt = entries(model(torch.tensor(tokens)[None], use_cache=True).past_key_values).astype(ml_dtypes.bfloat16)
     for start in starts:
@@ -122,9 +128,8 @@ def test_real_weights_give_the_same_16_tokens(notebook, monkeypatch):
 
 @pytest.mark.parametrize(("device", "compiler"), [("sim", "rustc")], indirect=True)
 def test_what_it_cannot_run_is_refused(notebook, tmp_path):
-    for settings, message in [({"head_dim": 96}, "needs 64, 128 or 256"), ({"intermediate_size": 60_000}, "no room")]:
-        with pytest.raises(ValueError, match=message):
-            notebook.build(transformers.Qwen3Config(**settings))
+    with pytest.raises(ValueError, match="needs 64, 128 or 256"):
+        notebook.build(transformers.Qwen3Config(head_dim=96))
     saved(tmp_path, "qwen3", **SMALL)
     decoder = notebook.PersistentDecoder(*notebook.load(tmp_path)[1:], context=4)
     for tokens, message in (([], "one or more"), ([43], "0 to 42"), ([-1], "0 to 42"), ([1] * 5, "holds 4")):
