@@ -41,9 +41,15 @@ def test_one_helper_serves_every_edit_even_after_an_error_and_is_replaced_if_it_
 
 
 def test_a_helper_that_is_killed_during_each_try_is_an_error(monkeypatch):
+    def kill(self):
+        self.process.kill()
+        # On a busy machine the helper may have answered already, so this reads on until the connection ends.
+        while True:
+            receive(self)
+
     receive = helper.Helper._receive
     with monkeypatch.context() as patch, pytest.raises(rk.ToolchainError, match="ran out of memory"):
-        patch.setattr(helper.Helper, "_receive", lambda self: self.process.kill() or receive(self))
+        patch.setattr(helper.Helper, "_receive", kill)
         rk.compile(storing(4))
     assert compiles(4)
 
