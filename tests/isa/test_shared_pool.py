@@ -49,7 +49,7 @@ def test_a_module_within_the_limit_is_left_alone():
 def test_no_array_overlaps_another(device, compiler, monkeypatch):
     monkeypatch.setattr(availability, "driver_version", lambda: (12, 9) if device == "gpu" else None)
     module, t = rk.compile(source("large_shared"), compiler, "sm_90"), np.arange(256)
-    # The second round takes the fast path.
+    # In the second round, each kernel is already loaded.
     for name, (lengths, dynamic) in [*KERNELS.items()] * 2:
         out = poison(len(lengths), 256, 3, dtype="u4")
         module[name][1, 256].on(shared_bytes=dynamic)(out)

@@ -37,13 +37,13 @@ def pool(text: str) -> Pooled:
     arrays = {array for name in large for array in used[name] if not array.external}
     for array in sorted(arrays, key=lambda array: (-array.align, -array.size, array.name)):
         users = [name for name in used if array in used[name]]
-        offsets[array] = _round_up(max(ends[name] for name in users), array.align)
+        offsets[array] = architectures.round_up(max(ends[name] for name in users), array.align)
         ends |= dict.fromkeys(users, offsets[array] + array.size)
 
     dynamic = {array for name in kernels for array in used[name] if array.external}
     users = [name for name in used if used[name] & dynamic or _reads_dynamic_size(program, name)]
     start = max((ends[name] for name in users), default=0)
-    start = _round_up(start, max((array.align for array in dynamic), default=1))
+    start = architectures.round_up(start, max((array.align for array in dynamic), default=1))
     offsets |= dict.fromkeys(dynamic, start)
     ends |= dict.fromkeys(users, start)
     return Pooled(_rewrite(module, offsets, start), ends)
@@ -77,7 +77,3 @@ def _declared_once(module: ptx_syntax.Module) -> set[str]:
 
 def _reads_dynamic_size(program: ptx.Program, entry: str) -> bool:
     return any(_DYNAMIC_SIZE in function.mentions for function in program.reachable(entry))
-
-
-def _round_up(offset: int, alignment: int) -> int:
-    return offset + -offset % alignment

@@ -111,15 +111,15 @@ def multiprocessors(arch: str) -> int | None:
 def occupancy(arch: str, threads: int, registers: int, shared: int) -> float:
     """Returns the theoretical occupancy, from a block's threads and shared bytes and each thread's registers."""
     max_warps, _ = _RESIDENT_LIMITS.get(number(arch), _USUAL_RESIDENT_LIMITS)
-    return resident_blocks(arch, threads, registers, shared) * (_round_up(threads, 32) // 32) / max_warps
+    return resident_blocks(arch, threads, registers, shared) * (round_up(threads, 32) // 32) / max_warps
 
 
 def resident_blocks(arch: str, threads: int, registers: int, shared: int) -> int:
     """Returns how many blocks a multiprocessor can hold at once. The arguments are those of `occupancy`."""
     max_warps, max_blocks = _RESIDENT_LIMITS.get(number(arch), _USUAL_RESIDENT_LIMITS)
-    warps_per_block = _round_up(threads, 32) // 32
-    registers_per_warp = _round_up(32 * max(registers, 1), _REGISTER_UNIT)
-    shared_per_block = _round_up(shared, _SHARED_UNIT_BYTES) + reserved_bytes(arch)
+    warps_per_block = round_up(threads, 32) // 32
+    registers_per_warp = round_up(32 * max(registers, 1), _REGISTER_UNIT)
+    shared_per_block = round_up(shared, _SHARED_UNIT_BYTES) + reserved_bytes(arch)
     return min(
         max_blocks,
         max_warps // warps_per_block,
@@ -156,5 +156,6 @@ def _age(arch: Any) -> tuple[int, str]:
     return number(arch), arch
 
 
-def _round_up(value: int, unit: int) -> int:
+def round_up(value: int, unit: int) -> int:
+    """The least multiple of `unit` that is at least `value`."""
     return value + -value % unit

@@ -42,5 +42,5 @@ def problem(program: ptx.Program, symbol: str, arch: str) -> str:
 def _parameter_bytes(entry: ptx.Function) -> int:
     end = 0
     for parameter in entry.parameters:
-        end += -end % parameter.align + parameter.size
+        end = architectures.round_up(end, parameter.align) + parameter.size
     return end
